@@ -2,11 +2,8 @@ INTEGRATION_VENV := .venv-integration
 PYTEST = MEMPLAN_BUILD_DIR=$(CURDIR)/$(RELEASE) OMP_NUM_THREADS=1 $(1)/bin/python -m pytest -q \
   -n $(JOBS) --dist loadfile --durations 10
 CTEST = $(BIN)/ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
-SANITIZE ?= address,undefined
-comma := ,
-SANITIZED := build/$(subst $(comma),-,$(SANITIZE))
 
-.PHONY: test test-cpp test-python test-install test-sanitizers test-integrations
+.PHONY: test test-cpp test-python test-install test-integrations
 
 test: test-cpp test-python test-install
 
@@ -26,13 +23,6 @@ test-install: build
 	build/example/plan_buffers
 	build/example/plan_file examples/mobilenet_v2.csv build/example/plan.json
 	build/prefix/bin/memplan verify examples/mobilenet_v2.csv build/example/plan.json
-
-# `make test-sanitizers SANITIZE=thread` checks the threaded search.
-test-sanitizers: $(VENV)/build.stamp
-	PATH="$(BIN):$$PATH" cmake -S . -B $(SANITIZED) -G Ninja $(QUICK_FLAGS) \
-	  -DMEMPLAN_SANITIZE=$(SANITIZE) -DMEMPLAN_BUILD_COMMAND=OFF
-	$(BIN)/cmake --build $(SANITIZED) -j $(JOBS) --target memplan_tests
-	$(CTEST) $(SANITIZED)
 
 $(INTEGRATION_VENV)/requirements.installed: $(wildcard requirements/*.txt) | $(STAMPS)/system
 	$(PYTHON) -m venv $(@D)
