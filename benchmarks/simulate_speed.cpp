@@ -61,8 +61,7 @@ void measure(const char* kind, const Graph& graph, const Parallelism& parallelis
   for (int repeat = 0; repeat < 3; ++repeat) {
     const auto start = std::chrono::steady_clock::now();
     operators = static_cast<double>(
-        simulate(graph, parallelism, {.timeline = timeline, .plan_arenas = false})
-            .simulated_operators);
+        simulate(graph, parallelism, {.timeline = timeline, .arenas = false}).simulated_operators);
     best = std::min(
         best, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     if (repeat == 0) bytes = peak_resident_bytes() - before;

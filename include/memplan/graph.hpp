@@ -10,11 +10,11 @@
 #include <variant>
 #include <vector>
 
-#include "memplan/check.hpp"
 #include "memplan/options.hpp"
 #include "memplan/plan.hpp"
 #include "memplan/problem.hpp"
 #include "memplan/sharing.hpp"
+#include "memplan/verify.hpp"
 
 namespace memplan {
 
@@ -159,27 +159,20 @@ struct GraphOptions {
   /// The pool that a tensor must be in, by the tensor's name.
   std::map<std::string, std::string, std::less<>> pins{};
   /// Splits each pool P into chunks "P", "P.1", "P.2"... of at most this many bytes.
-  std::optional<Bytes> max_chunk_bytes{};
+  std::optional<Bytes> max_chunk{};
   /// Leave the functions' inputs or outputs to the caller.
   bool external_inputs = false;
   bool external_outputs = false;
 };
-
-/// Limits on a graph, far above real use. A graph past one is refused.
-inline constexpr std::size_t max_operators = 10'000'000;
-inline constexpr std::size_t max_region_depth = 64;
-inline constexpr std::size_t max_rank = 64;
 
 /// The width of one element, or nothing for a name that is not known. The names are NumPy's and
 /// PyTorch's: "bool", "int4", "uint8", "float8_e4m3fn", "bfloat16", "float32", "complex64"...
 [[nodiscard]] std::optional<int> dtype_bits(std::string_view dtype);
 
 [[nodiscard]] std::string_view to_string(Role role);
-/// Throws InputError, listing the valid names.
-[[nodiscard]] Role parse_role(std::string_view name);
 
 /// Plans each function on its own. State lies at the same offsets in all of them. The result has
-/// passed check(). Throws InputError if the graph or the options are malformed, or a size is
+/// passed verify(). Throws InputError if the graph or the options are malformed, or a size is
 /// unknown.
 ///
 /// Without a time limit, a higher sharing level never gives a larger arena, and neither does
@@ -190,8 +183,8 @@ inline constexpr std::size_t max_rank = 64;
 /// Replays `plan` and returns what is wrong with it: nothing, if every read finds the value that it
 /// expects. Only each function's `order`, `tensors` and `pools` are used. Bytes may be shared in
 /// the ways that `graph_options` allow, and any order that respects the dependencies is accepted.
-[[nodiscard]] std::vector<Violation> check(const Graph& graph, const Plan& plan,
-                                           const GraphOptions& graph_options = {},
-                                           Bytes alignment = 1);
+[[nodiscard]] std::vector<Violation> verify(const Graph& graph, const Plan& plan,
+                                            const GraphOptions& graph_options = {},
+                                            Bytes alignment = 16);
 
 }  // namespace memplan

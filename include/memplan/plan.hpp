@@ -115,7 +115,7 @@ struct Plan {
   [[nodiscard]] Bytes gap_bytes() const { return arena_bytes - lower_bound_bytes; }
 };
 
-/// Places every buffer. The result has one function and has passed check(). Throws InputError if
+/// Places every buffer. The result has one function and has passed verify(). Throws InputError if
 /// the problem or the options are malformed.
 [[nodiscard]] Plan plan(const Problem& problem, const Options& options = {});
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -68,17 +67,7 @@ struct Problem {
   std::vector<Buffer> buffers{};
 };
 
-/// A fault of one buffer. Readers use the index to name the line that it came from.
-class BufferError : public InputError {
- public:
-  BufferError(std::size_t index, const std::string& message) : InputError(message), index_(index) {}
-  [[nodiscard]] std::size_t index() const { return index_; }
-
- private:
-  std::size_t index_;
-};
-
-/// Throws BufferError or InputError at the first malformed buffer or pool. Fixed offsets that clash
+/// Throws InputError at the first malformed buffer or pool. Fixed offsets that clash
 /// are well formed: they make the problem infeasible.
 void validate(const Problem& problem);
 

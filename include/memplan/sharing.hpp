@@ -55,8 +55,5 @@ using Rules = std::map<std::string, Rule, std::less<>>;
 
 [[nodiscard]] std::string_view to_string(Sharing sharing);
 [[nodiscard]] std::string_view to_string(Reuse reuse);
-/// These throw InputError, listing the valid names.
-[[nodiscard]] Sharing parse_sharing(std::string_view name);
-[[nodiscard]] Reuse parse_reuse(std::string_view name);
 
 }  // namespace memplan

@@ -47,7 +47,7 @@ struct SimulationOptions {
   std::vector<Cost> costs{};
   /// What each device holds outside the framework, such as the driver's context and NCCL's
   /// buffers. It counts against the capacity. Unset means unknown.
-  std::optional<Bytes> overhead_bytes{};
+  std::optional<Bytes> overhead{};
   /// Each device has a second stream, for communication.
   bool communication_stream = false;
   /// Unset means pytorch for a graph of ATen operators, and minimal for any other.
@@ -62,7 +62,7 @@ struct SimulationOptions {
   /// Record every operator's event, and memory over time.
   bool timeline = true;
   /// Run the planner for each device. This takes far longer than the simulation does.
-  bool plan_arenas = true;
+  bool arenas = true;
 };
 
 struct MemorySplit {
@@ -123,7 +123,7 @@ struct SimulatedDevice {
   /// The planner's arena for all of them, weights included, and its lower bound.
   std::optional<Bytes> arena_bytes{};
   std::optional<Bytes> arena_lower_bound_bytes{};
-  /// SimulationOptions::overhead_bytes.
+  /// SimulationOptions::overhead.
   std::optional<Bytes> overhead_bytes{};
 
   /// When the peak is first reached. The operator is empty if that is at the start.
@@ -150,7 +150,7 @@ struct SimulatedDevice {
 struct Overflow {
   int device = 0;
   /// Empty if it does from the start.
-  std::string op{};
+  std::string operator_name{};
   double seconds = 0;
   /// The live bytes then, plus the overhead.
   Bytes needed_bytes = 0;
@@ -212,9 +212,5 @@ using GraphLoader = std::function<Graph(const Dims&)>;
 [[nodiscard]] std::string_view to_string(Schedule schedule);
 [[nodiscard]] std::string_view to_string(Shard shard);
 [[nodiscard]] std::string_view to_string(Runtime runtime);
-/// These throw InputError, listing the valid names.
-[[nodiscard]] Schedule parse_schedule(std::string_view name);
-[[nodiscard]] Shard parse_shard(std::string_view name);
-[[nodiscard]] Runtime parse_runtime(std::string_view name);
 
 }  // namespace memplan

@@ -24,7 +24,6 @@ enum class Kernels : std::uint8_t {
 };
 
 [[nodiscard]] std::string_view to_string(Kernels kernels);
-[[nodiscard]] Kernels parse_kernels(std::string_view name);
 
 struct ModelData;
 
@@ -35,7 +34,7 @@ class Model {
   /// first axis. Unbound, it keeps its stored length, as it does in TFLite Micro.
   explicit Model(std::string file, std::string name = "model", const Dims& dims = {});
 
-  /// Opaque outside the library.
+  /// For the library's own use.
   [[nodiscard]] const ModelData& data() const { return *data_; }
 
  private:
@@ -50,11 +49,11 @@ class Model {
 [[nodiscard]] Plan plan(const Model& model, Kernels kernels = Kernels::unknown,
                         const GraphOptions& graph_options = {}, const Options& options = {});
 
-/// Replays a plan for the model, as check() does for a graph.
-[[nodiscard]] std::vector<Violation> check(const Model& model, const Plan& plan,
-                                           Kernels kernels = Kernels::unknown,
-                                           const GraphOptions& graph_options = {},
-                                           Bytes alignment = 16);
+/// Replays a plan for the model, as verify() does for a graph.
+[[nodiscard]] std::vector<Violation> verify(const Model& model, const Plan& plan,
+                                            Kernels kernels = Kernels::unknown,
+                                            const GraphOptions& graph_options = {},
+                                            Bytes alignment = 16);
 
 struct PlannedModel {
   std::string file{};

@@ -12,8 +12,6 @@
 
 namespace memplan {
 
-inline constexpr int max_devices = 1 << 17;
-
 /// The same in both directions, and never contended.
 struct Link {
   /// Bytes a second, in one direction, for one device.

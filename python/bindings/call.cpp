@@ -2,9 +2,10 @@
 
 #include <stdexcept>
 
-#include "io/number.hpp"
+#include "core/names.hpp"
+#include "io/documents.hpp"
 #include "io/place.hpp"
-#include "memplan/graph_io.hpp"
+#include "io/tflite/kernels.hpp"
 #include "records.hpp"
 
 namespace memplan::python {
@@ -26,15 +27,6 @@ void take_text(const nb::dict& options, const char* name, const Parse& parse) {
   io::at_place(name, [&] { parse(text); });
 }
 
-/// Also takes a string with a unit.
-void take_size(const nb::dict& options, const char* name, std::optional<Bytes>& size) {
-  if (options.contains(name) && nb::isinstance<nb::str>(options[name])) {
-    take_text(options, name, [&](const std::string& text) { size = io::parse_size(text); });
-  } else {
-    take(options, name, size);
-  }
-}
-
 void take_graph_options(const nb::dict& options, cli::Settings& settings) {
   GraphOptions& graph = settings.graph;
   take(options, "dims", graph.dims);
@@ -43,7 +35,7 @@ void take_graph_options(const nb::dict& options, cli::Settings& settings) {
   take(options, "reorder", graph.reorder);
   take(options, "pools", graph.pools);
   take(options, "pins", graph.pins);
-  take_size(options, "max_chunk_bytes", graph.max_chunk_bytes);
+  take(options, "max_chunk", graph.max_chunk);
   take(options, "external_inputs", graph.external_inputs);
   take(options, "external_outputs", graph.external_outputs);
   take_text(options, "sharing",
@@ -62,7 +54,7 @@ Call::Call(const nb::dict& options) {
   take(options, "algorithms", search.algorithms);
   take(options, "compare", search.compare);
   take(options, "alignment", search.alignment);
-  take_size(options, "capacity", search.capacity);
+  take(options, "capacity", search.capacity);
   take(options, "time_limit", search.time_limit);
   take(options, "effort", search.effort);
   take(options, "threads", search.threads);

@@ -1,5 +1,6 @@
 #include "convert.hpp"
 
+#include "core/names.hpp"
 #include "io/text.hpp"
 
 namespace memplan::python {

@@ -4,8 +4,9 @@
 
 #include "call.hpp"
 #include "cli/cli.hpp"
+#include "io/number.hpp"
+#include "io/place.hpp"
 #include "io/text.hpp"
-#include "memplan/graph_io.hpp"
 #include "memplan/io.hpp"
 #include "memplan/version.hpp"
 #include "records.hpp"
@@ -122,6 +123,14 @@ void bind_files(nb::module_& module) {
         write_plan(path, from_python<Plan>(plan, "plan"));
       },
       nb::sig("def write_plan(path: pathlib.Path, plan: memplan.Plan, /) -> None"));
+  module.def(
+      "parse_size",
+      [](nb::handle text, nb::handle name) {
+        const auto place = from_python<std::string>(name, "name");
+        return io::at_place(place,
+                            [&] { return io::parse_size(from_python<std::string>(text, place)); });
+      },
+      nb::sig("def parse_size(text: str, name: str, /) -> int"));
   module.def("problem_from_rows", problem_from_rows,
              nb::sig("def problem_from_rows(header: object, rows: object, /) -> memplan.Problem"));
   module.def("problem_to_json", record_to_json<Problem>,

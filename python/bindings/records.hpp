@@ -2,11 +2,11 @@
 #pragma once
 
 #include "convert.hpp"
-#include "memplan/check.hpp"
 #include "memplan/estimate.hpp"
 #include "memplan/options.hpp"
 #include "memplan/plan.hpp"
 #include "memplan/problem.hpp"
+#include "memplan/verify.hpp"
 
 namespace memplan::python {
 

@@ -3,11 +3,9 @@
 #include <nanobind/stl/filesystem.h>
 
 #include "call.hpp"
-#include "cli/simulate_command.hpp"
+#include "io/documents.hpp"
 #include "io/file.hpp"
-#include "io/text.hpp"
-#include "memplan/graph_io.hpp"
-#include "memplan/simulate_io.hpp"
+#include "memplan/io.hpp"
 #include "records.hpp"
 #include "report/simulation.hpp"
 #include "simulate/sweep.hpp"
@@ -24,9 +22,9 @@ RECORD(Cost, FIELD(seconds), FIELD(name), FIELD(type), FIELD(operands), FIELD(by
        FIELD(devices));
 RECORD(Parallelism, FIELD(data_parallel), FIELD(stages), FIELD(microbatches), FIELD(schedule),
        FIELD(shard), FIELD(stage_layers));
-RECORD(SimulationOptions, FIELD(topology), FIELD(costs), FIELD(overhead_bytes),
+RECORD(SimulationOptions, FIELD(topology), FIELD(costs), FIELD(overhead),
        FIELD(communication_stream), FIELD(runtime), FIELD(batch), FIELD(batch_dim), FIELD(function),
-       FIELD(timeline), FIELD(plan_arenas));
+       FIELD(timeline), FIELD(arenas));
 RECORD(MemorySplit, FIELD(weights), FIELD(gradients), FIELD(optimizer_state), FIELD(activations),
        FIELD(communication));
 RECORD(SimulatedOperator, FIELD(name), FIELD(type), FIELD(phase));
@@ -39,7 +37,7 @@ RECORD(SimulatedDevice, FIELD(id), FIELD(stage), FIELD(layers), FIELD(replica_of
        FIELD(peak_tensors), FIELD(peak_microbatches), FIELD(compute_seconds),
        FIELD(communication_seconds), FIELD(busy_seconds), FIELD(idle_seconds), FIELD(events),
        FIELD(memory));
-RECORD(Overflow, FIELD(device), FIELD(op), FIELD(seconds), FIELD(needed_bytes));
+RECORD(Overflow, FIELD(device), FIELD(operator_name), FIELD(seconds), FIELD(needed_bytes));
 RECORD(Unmodelled, FIELD(type), FIELD(count));
 RECORD(Simulation, FIELD(latency_seconds), FIELD(peak_bytes), FIELD(devices), FIELD(capacity),
        FIELD(overflow), FIELD(topology), FIELD(parallelism), FIELD(batch), FIELD(microbatch_size),
@@ -193,18 +191,14 @@ void bind_results(nb::module_& module) {
 
 void bind_machines(nb::module_& module) {
   module.def(
-      "read_topology",
-      [](const fs::path& name) { return to_python(cli::open_topology(name.string())); },
+      "read_topology", [](const fs::path& name) { return to_python(read_topology(name)); },
       nb::sig("def read_topology(name: str, /) -> memplan.Topology"));
   module.def(
       "topology_to_json",
       [](nb::handle it) { return to_python(to_json(from_python<Topology>(it, "topology"))); },
       nb::sig("def topology_to_json(topology: memplan.Topology, /) -> str"));
   module.def(
-      "read_costs",
-      [](const fs::path& path) {
-        return to_python(parse_costs_json(io::read_text(path), path.string()));
-      },
+      "read_costs", [](const fs::path& path) { return to_python(read_costs(path)); },
       nb::sig("def read_costs(path: pathlib.Path, /) -> tuple[memplan.Cost, ...]"));
   module.def(
       "write_costs",

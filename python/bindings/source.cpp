@@ -2,7 +2,8 @@
 
 #include <nanobind/stl/filesystem.h>
 
-#include "memplan/graph_io.hpp"
+#include "io/documents.hpp"
+#include "memplan/io.hpp"
 #include "records.hpp"
 
 namespace memplan::python {

@@ -6,6 +6,7 @@ from types import ModuleType
 from memplan import _core
 from memplan._api import algorithm_names, estimate, maximize, plan, read_plan, read_problem, verify
 from memplan._estimate import Estimate, FunctionEstimate, LiveTensor, Maximum
+from memplan._graph import Function, Graph, Operator, Overlap, Region, Rule, Tensor, View
 from memplan._options import Options, Progress
 from memplan._plan import (
     Attempt,
@@ -42,7 +43,6 @@ from memplan._topology import (
     read_topology,
     write_costs,
 )
-from memplan.graph import Function, Graph, Operator, Overlap, Region, Rule, Tensor, View
 
 __version__ = _core.version
 

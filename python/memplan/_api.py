@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from memplan import _core, _options, _source
 from memplan._estimate import Estimate, Maximum
+from memplan._graph import Graph
 from memplan._options import Options
 from memplan._plan import Plan, Violation
 from memplan._problem import Problem
 from memplan._source import Source, StrPath
-from memplan.graph import Graph
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

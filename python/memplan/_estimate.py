@@ -10,7 +10,7 @@ from memplan._notebook import preformatted
 from memplan._plan import Plan
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class LiveTensor:
     """A tensor that is alive at the peak."""
 
@@ -20,7 +20,7 @@ class LiveTensor:
     """The operator at the peak reads or writes it. Otherwise it is only held across the peak."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class FunctionEstimate:
     """One function's needs. Each tensor counts under the first of the kinds that fits it."""
 
@@ -59,7 +59,7 @@ class FunctionEstimate:
         return self.planned_bytes / self.unplanned_bytes if self.unplanned_bytes else 1.0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Estimate:
     """The memory that a program needs."""
 
@@ -89,7 +89,7 @@ class Estimate:
         return preformatted(str(self)) + self.plan._repr_html_()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Maximum:
     """The largest value of a symbol that fits."""
 

@@ -45,7 +45,7 @@ def rewrite_onnx(path: Path, plan: Plan) -> bytes:
 
 def estimate_pte(path: Path, capacity: int | None) -> tuple[str, str, bool]:
     with _adapter("executorch", path) as adapter:
-        estimate = adapter.estimate_file(path, capacity=capacity)
+        estimate = adapter.estimate(path, capacity=capacity)
     return estimate.to_json().rstrip() + "\n", str(estimate).rstrip() + "\n", estimate.fits
 
 

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from memplan import _core
-from memplan._problem import Pool, Problem
-from memplan.graph import Reuse, Rule
+from memplan._graph import Reuse, Rule
+from memplan._problem import Pool, Problem, to_bytes
 
 Algorithm = Callable[[Problem], Iterable[int]]
 """Takes a problem with one pool, and returns an offset for each of its buffers."""
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
 class Progress:
     """The state of a long search."""
 
@@ -50,8 +50,8 @@ class Options(TypedDict, total=False):
     """A graph's memories, in order of preference; or limits for the pools that a table names."""
     dims: Mapping[str, int] | None
     """Values for symbolic dimensions. The plan serves every size up to them."""
-    sizes: Mapping[str, int] | None
-    """Upper bounds in bytes, by name, for tensors whose size depends on the data."""
+    sizes: Mapping[str, int | str] | None
+    """Upper bounds, by name, for tensors whose size depends on the data."""
     allow_unknown: bool | None
     """In an estimate, list tensors of unknown size instead of refusing."""
     sharing: Literal["none", "views", "inplace", "overlap"] | None
@@ -64,7 +64,7 @@ class Options(TypedDict, total=False):
     """Allow another operator order."""
     pins: Mapping[str, str] | None
     """The pool that a tensor must be in, by the tensor's name."""
-    max_chunk_bytes: int | str | None
+    max_chunk: int | str | None
     """Split each pool into chunks no larger than this."""
     external_inputs: bool | None
     """Leave the functions' inputs to the caller."""
@@ -83,6 +83,10 @@ def normalize(options: Mapping[str, Any]) -> dict[str, Any]:
     refuse_unknown(options, Options.__optional_keys__)
     given = {name: value for name, value in options.items() if value is not None}
     given["algorithms"], given["custom_algorithms"] = _split(given.get("algorithms", "auto"))
+    for name in given.keys() & {"capacity", "max_chunk"}:
+        given[name] = to_bytes(given[name], name)
+    if isinstance(sizes := given.get("sizes"), Mapping):
+        given["sizes"] = {name: to_bytes(size, f"sizes[{name!r}]") for name, size in sizes.items()}
     if "rules" in given:
         given["rules"] = json.dumps(dict(given["rules"]), default=dataclasses.asdict)
     return given

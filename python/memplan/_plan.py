@@ -29,7 +29,7 @@ class Status(str, enum.Enum):
         return self.value
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Placement:
     """Where a buffer lies."""
 
@@ -43,7 +43,7 @@ class Placement:
     """Its object: set in pools of whole objects, and by the algorithms that build objects."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class TensorPlacement:
     """Where a graph's tensor lies. Several tensors can lie in one buffer."""
 
@@ -59,7 +59,7 @@ class TensorPlacement:
     """The tensor whose bytes this one views, is a part of, replaces or partly covers, if any."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Dependency:
     """The plan relies on operator ``before`` ending before ``after`` starts."""
 
@@ -67,7 +67,7 @@ class Dependency:
     after: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Attempt:
     """What one member of the suite achieved on one pool: ``bytes``, or else an ``error``."""
 
@@ -76,7 +76,7 @@ class Attempt:
     error: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class PoolPlan:
     """The size of one pool, and how it was reached."""
 
@@ -90,7 +90,7 @@ class PoolPlan:
     """For a graph: the bytes that its operators read and write in this pool."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class FunctionPlan:
     """The plan of one function. The fields from ``order`` on are filled for graphs only."""
 
@@ -125,7 +125,7 @@ class FunctionPlan:
         return {buffer.id: buffer.offset for buffer in self.buffers}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:
     """A checked plan. ``buffers``, ``pools`` and ``offsets`` are those of its only function."""
 
@@ -176,7 +176,7 @@ class Plan:
         return self.functions[0]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Violation:
     """One fault of a plan, and the buffers or tensors concerned."""
 

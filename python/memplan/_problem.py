@@ -17,6 +17,11 @@ class InputError(ValueError):
     __module__ = "memplan"
 
 
+def to_bytes(size: int | str | None, name: str) -> int | None:
+    """Turn a string with a unit, such as ``"256KiB"``, into a number. ``name`` is for errors."""
+    return _core.parse_size(size, name) if isinstance(size, str) else size
+
+
 @dataclass(frozen=True, slots=True)
 class Gap:
     """Steps ``[lower, upper)`` in which a buffer uses only its bytes ``[used_begin, used_end)``."""
@@ -55,9 +60,13 @@ class Pool:
     """The bytes below this offset belong to someone else."""
     padding: int = 0
     alignment: int = 1
-    capacity: int | None = None
+    capacity: int | str | None = None
+    """A string such as ``"256KiB"`` becomes its bytes."""
     whole_objects: bool = False
     """The pool is a row of objects, each holding one buffer at a time, at its start."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "capacity", to_bytes(self.capacity, "capacity"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,10 +12,10 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
 from memplan import _core, _options
-from memplan._problem import InputError
+from memplan._graph import Graph, Reuse, Rule
+from memplan._problem import InputError, to_bytes
 from memplan._simulation import Parallelism, Simulation, Sweep, SweepEntry
 from memplan._topology import Cost, Topology, read_costs, read_topology
-from memplan.graph import Graph, Reuse, Rule
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -35,7 +35,7 @@ class SimulationOptions(TypedDict, total=False):
     """Measured times, which replace the modelled ones."""
     capacity: int | str | None
     """Each device's memory, such as ``"80GB"``. By default, the topology's."""
-    overhead_bytes: int | None
+    overhead: int | str | None
     """What each device holds outside the framework. It counts against the capacity."""
     communication_stream: bool | None
     """Let transfers overlap computation."""
@@ -49,11 +49,11 @@ class SimulationOptions(TypedDict, total=False):
     """By default, the first."""
     timeline: bool | None
     """Record each operator's event, and memory over time. On by default."""
-    plan_arenas: bool | None
+    arenas: bool | None
     """Run the planner for each device. On by default."""
     dims: Mapping[str, int] | None
     """This and the rest are as in :class:`Options`."""
-    sizes: Mapping[str, int] | None
+    sizes: Mapping[str, int | str] | None
     sharing: Literal["none", "views", "inplace"] | None
     rules: Mapping[str, Rule | Reuse] | None
     algorithms: str | Sequence[str] | None
@@ -67,14 +67,14 @@ class SimulationOptions(TypedDict, total=False):
 _DEFAULTS: Mapping[str, Any] = {
     "topology": None,
     "costs": (),
-    "overhead_bytes": None,
+    "overhead": None,
     "communication_stream": False,
     "runtime": None,
     "batch": None,
     "batch_dim": "",
     "function": "",
     "timeline": True,
-    "plan_arenas": True,
+    "arenas": True,
 }
 
 
@@ -160,6 +160,7 @@ def _normalize(
     own.costs = (
         read_costs(own.costs) if isinstance(own.costs, str | os.PathLike) else list(own.costs)
     )
+    own.overhead = to_bytes(own.overhead, "overhead")
     rest = _options.normalize(given)
     if isinstance(model, str | os.PathLike):
         return Path(model), own, rest

@@ -29,7 +29,7 @@ class Parallelism:
     """The number of layers in each stage. By default, the cuts that balance time."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class MemorySplit:
     """Bytes, by what they hold."""
 
@@ -40,7 +40,7 @@ class MemorySplit:
     communication: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class SimulatedOperator:
     """An operator of the model, or one that spreading it added."""
 
@@ -49,7 +49,7 @@ class SimulatedOperator:
     phase: Literal["forward", "backward", "optimizer", "communication"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Event:
     """One run of an operator on one device. ``op`` is an index into the simulation's operators."""
 
@@ -63,7 +63,7 @@ class Event:
     after_bytes: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class MemorySample:
     """The memory in use from this time on."""
 
@@ -71,7 +71,7 @@ class MemorySample:
     split: MemorySplit
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class SimulatedDevice:
     """One device's time and memory."""
 
@@ -99,17 +99,18 @@ class SimulatedDevice:
     memory: Sequence[MemorySample] = field(repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Overflow:
-    """The first time that a device needs more than the capacity. ``op`` is empty at the start."""
+    """The first time that a device needs more than the capacity."""
 
     device: int
-    op: str
+    operator_name: str
+    """Empty if it does from the start."""
     seconds: float
     needed_bytes: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Unmodelled:
     """Operators of a type that has no cost model. Each was charged one launch."""
 
@@ -117,7 +118,7 @@ class Unmodelled:
     count: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Simulation:
     """One step on every device. It fits if ``overflow`` is ``None``."""
 
@@ -152,7 +153,7 @@ class Simulation:
         return frame(_core.result_to_html(self))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class SweepEntry:
     """One configuration's result. The peak is that of its fullest device."""
 
@@ -166,7 +167,7 @@ class SweepEntry:
     fits: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Sweep:
     """The configurations that fit, fastest first; then the rest, smallest first."""
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from memplan import _core
+from memplan._graph import Graph
 from memplan._problem import Buffer, InputError, Problem
-from memplan.graph import Graph
 
 StrPath: TypeAlias = "str | os.PathLike[str]"
 Source: TypeAlias = "StrPath | Problem | Graph | Iterable[Buffer] | Mapping[str, Iterable[Any]]"

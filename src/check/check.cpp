@@ -1,8 +1,6 @@
 // The checker works on the caller's own types and numbers. It uses nothing from src/pack, so a
 // mistake in compressing time or rounding sizes there cannot hide itself here.
 
-#include "memplan/check.hpp"
-
 #include <algorithm>
 #include <map>
 #include <memory_resource>
@@ -10,14 +8,15 @@
 #include <unordered_map>
 #include <utility>
 
+#include "core/text.hpp"
+#include "memplan/verify.hpp"
+
 namespace memplan {
 namespace {
 
 using std::to_string;
 
 constexpr std::size_t most_violations = 100;
-
-std::string named(const std::string& text) { return "\"" + text + "\""; }
 
 struct Placed {
   const Buffer* buffer;
@@ -36,10 +35,10 @@ struct Claim {
 class Findings {
  public:
   void add(const std::string& id, const std::string& fault) {
-    add({"buffer " + named(id) + " " + fault, {id}});
+    add({"buffer " + quote(id) + " " + fault, {id}});
   }
   void add(const Buffer& a, const Buffer& b, const std::string& fault) {
-    add({"buffers " + named(a.id) + " and " + named(b.id) + " " + fault, {a.id, b.id}});
+    add({"buffers " + quote(a.id) + " and " + quote(b.id) + " " + fault, {a.id, b.id}});
   }
   void add(Violation violation) {
     if (!full()) violations_.push_back(std::move(violation));
@@ -97,7 +96,7 @@ bool check_alone(const Placed& placed, const Pool& pool, Bytes alignment, Findin
   }
   if (placement.pool != buffer.pool) {
     findings.add(buffer.id,
-                 "is in pool " + named(placement.pool) + ", but belongs in " + named(buffer.pool));
+                 "is in pool " + quote(placement.pool) + ", but belongs in " + quote(buffer.pool));
   }
   if (placement.size < buffer.size) {
     findings.add(buffer.id, "is given " + to_string(placement.size) + " bytes, but needs " +
@@ -216,7 +215,7 @@ void check_pool_bytes(const Pool& pool, const std::vector<Placed>& members, Byte
     const Bytes needed = member.placement->offset + member.buffer->size + pool.padding;
     if (needed > stated) {
       findings.add(member.buffer->id, "needs " + to_string(needed) + " bytes of pool " +
-                                          named(pool.name) + ", which has " + to_string(stated));
+                                          quote(pool.name) + ", which has " + to_string(stated));
     }
   }
 }
@@ -226,7 +225,7 @@ void check_totals(const FunctionPlan& plan, Findings& findings) {
   for (const PoolPlan& pool : plan.pools) {
     if (pool.bytes < 0 || pool.bytes > left) {
       findings.add({"the arena of " + to_string(plan.arena_bytes) + " bytes has no room for the " +
-                        to_string(pool.bytes) + " bytes of pool " + named(pool.name),
+                        to_string(pool.bytes) + " bytes of pool " + quote(pool.name),
                     {}});
       return;
     }
@@ -242,7 +241,7 @@ struct PoolContents {
 
 }  // namespace
 
-std::vector<Violation> check(const Problem& problem, const FunctionPlan& plan, Bytes alignment) {
+std::vector<Violation> verify(const Problem& problem, const FunctionPlan& plan, Bytes alignment) {
   Findings findings;
   std::map<std::string_view, PoolContents> pools;
   for (const Pool& pool : problem.pools) pools[pool.name].pool = pool;

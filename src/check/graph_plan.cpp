@@ -5,7 +5,8 @@
 #include <unordered_map>
 
 #include "check/replay.hpp"
-#include "graph/util.hpp"
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
 
 namespace memplan {
 namespace graph {
@@ -189,8 +190,8 @@ std::vector<Violation> check_programs(const std::vector<Program>& programs,
 
 }  // namespace graph
 
-std::vector<Violation> check(const Graph& graph, const Plan& plan,
-                             const GraphOptions& graph_options, Bytes alignment) {
+std::vector<Violation> verify(const Graph& graph, const Plan& plan,
+                              const GraphOptions& graph_options, Bytes alignment) {
   return graph::check_programs(graph::resolve(graph, graph_options, alignment),
                                graph::declared_pools(graph, graph_options), plan, graph_options,
                                alignment);

@@ -11,7 +11,8 @@
 
 #include <map>
 
-#include "graph/util.hpp"
+#include "core/containers.hpp"
+#include "core/text.hpp"
 
 namespace memplan::graph {
 namespace {

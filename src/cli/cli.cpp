@@ -5,7 +5,6 @@
 #include <new>
 
 #include "cli/command.hpp"
-#include "cli/simulate_command.hpp"
 #include "cli/terminal.hpp"
 #include "io/place.hpp"
 #include "io/text.hpp"

@@ -51,5 +51,7 @@ struct Command {
 [[nodiscard]] Command estimate_command(const Host& host);
 [[nodiscard]] Command verify_command(const Host& host);
 [[nodiscard]] Command diff_command();
+[[nodiscard]] Command simulate_command(const Host& host);
+[[nodiscard]] Command sweep_command(const Host& host);
 
 }  // namespace memplan::cli

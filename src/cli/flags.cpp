@@ -10,9 +10,11 @@
 #include <utility>
 
 #include "cli/terminal.hpp"
+#include "core/names.hpp"
 #include "io/number.hpp"
 #include "io/text.hpp"
-#include "memplan/graph_io.hpp"
+#include "io/tflite/kernels.hpp"
+#include "memplan/io.hpp"
 
 namespace memplan::cli {
 namespace {
@@ -149,12 +151,12 @@ Flags graph_flags(Settings& settings) {
        {"--kernels", "NAME", "Whose loops and scratch to assume: reference or cmsis-nn",
         [&](Text name) { settings.kernels = tflite::parse_kernels(name); }},
        {"--rules", "FILE", "What each operator type may share, as JSON",
-        [&](Text path) { graph.rules = parse_rules_json(io::read_text(path), path); }},
+        [&](Text path) { graph.rules = read_rules(path); }},
        switch_flag("--reorder", "Allow another operator order", graph.reorder),
        map_flag("--pin", "TENSOR=POOL", "Keep a tensor in one pool; repeatable", graph.pins,
                 [](Text pool) { return pool; }),
        {"--max-chunk", "SIZE", "Split each pool into chunks no larger than this",
-        [&](Text text) { graph.max_chunk_bytes = parse_bytes(text, 1); }},
+        [&](Text text) { graph.max_chunk = parse_bytes(text, 1); }},
        switch_flag("--external-inputs", "Leave the inputs to the caller", graph.external_inputs),
        switch_flag("--external-outputs", "Leave the outputs to the caller",
                    graph.external_outputs)});
@@ -165,7 +167,7 @@ std::unique_ptr<Input> open_for(const std::filesystem::path& path, const Setting
   std::unique_ptr<Input> input = open_input(path, host);
   const GraphOptions& graph = settings.graph;
   if (input->problem() == nullptr) return input;
-  if (graph.max_chunk_bytes || !graph.pins.empty()) {
+  if (graph.max_chunk || !graph.pins.empty()) {
     throw InputError(input->name() + ": --max-chunk and --pin need a graph or a model");
   }
   if (settings.sharing_given || graph.reorder || graph.external_inputs || graph.external_outputs ||

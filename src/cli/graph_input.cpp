@@ -37,7 +37,7 @@ class GraphInput : public Input {
     const std::vector<Pool> limits = pools(settings);
     complete(*plan, limits);
     return with_graph(settings, [&](const Graph& graph) {
-      return judge_totals(check(graph, *plan, settings.graph, alignment(settings)), *plan, limits,
+      return judge_totals(verify(graph, *plan, settings.graph, alignment(settings)), *plan, limits,
                           settings.options.capacity);
     });
   }

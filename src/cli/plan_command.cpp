@@ -7,7 +7,6 @@
 #include "cli/search.hpp"
 #include "io/file.hpp"
 #include "io/text.hpp"
-#include "memplan/graph_io.hpp"
 #include "memplan/io.hpp"
 #include "report/html.hpp"
 #include "report/summary.hpp"

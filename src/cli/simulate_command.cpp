@@ -1,7 +1,5 @@
 // `memplan simulate` and `memplan sweep`.
 
-#include "cli/simulate_command.hpp"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -10,9 +8,9 @@
 #include "cli/flags.hpp"
 #include "cli/outputs.hpp"
 #include "cli/terminal.hpp"
+#include "core/names.hpp"
 #include "io/file.hpp"
-#include "io/text.hpp"
-#include "memplan/simulate_io.hpp"
+#include "memplan/io.hpp"
 #include "report/html.hpp"
 #include "report/simulation.hpp"
 
@@ -63,20 +61,17 @@ Flags machine_flags(Request& request) {
       "Devices",
       {{"--topology", "NAME|FILE",
         fmt::format("A JSON file, or one of: {}", fmt::join(topology_names(), ", ")),
-        [&](Text text) {
-          options.topology = open_topology(request.sources.emplace_back(text).string());
-        }},
+        [&](Text text) { options.topology = read_topology(request.sources.emplace_back(text)); }},
        {"--costs", "FILE", "Measured times, as JSON; repeatable",
         [&](Text path) {
-          const std::vector<Cost> costs =
-              parse_costs_json(io::read_text(request.sources.emplace_back(path)), path);
+          const std::vector<Cost> costs = read_costs(request.sources.emplace_back(path));
           options.costs.insert(options.costs.end(), costs.begin(), costs.end());
         },
         Times::repeated},
        {"--capacity", "SIZE", "Each device's memory, such as 80GB; by default the topology's",
         [&](Text text) { request.settings.options.capacity = parse_bytes(text); }},
        {"--overhead", "SIZE", "What each device holds outside the framework",
-        [&](Text text) { options.overhead_bytes = parse_bytes(text); }},
+        [&](Text text) { options.overhead = parse_bytes(text); }},
        switch_flag("--communication-stream", "Let transfers overlap computation",
                    options.communication_stream)});
 }
@@ -177,16 +172,6 @@ Exit run_sweep(Request& request, const Host& host) {
 
 }  // namespace
 
-Topology open_topology(const std::string& name) {
-  const std::vector<std::string> presets = topology_names();
-  const bool is_word = name.find_first_of("./") == std::string::npos;
-  std::error_code ignored;
-  if (std::ranges::count(presets, io::lowercase(name)) > 0)
-    return topology_preset(io::lowercase(name));
-  if (is_word && !fs::exists(name, ignored)) return topology_preset(name);
-  return parse_topology_json(io::read_text(name), name);
-}
-
 Command simulate_command(const Host& host) {
   const auto request = std::make_shared<Request>();
   Parallelism& it = request->parallelism;
@@ -206,7 +191,7 @@ Command simulate_command(const Host& host) {
        [&it](Text name) { it.schedule = parse_schedule(name); }}};
   const Flags arenas =
       join({{{"--no-arenas", "", "Do not run the planner for each device",
-              [&options](Text) { options.plan_arenas = false; }}},
+              [&options](Text) { options.arenas = false; }}},
             pick(constraint_flags(request->settings), {"--alignment"}),
             pick(search_flags(request->settings.options),
                  {"--algorithm", "--time-limit", "--effort", "--threads", "--seed"})});

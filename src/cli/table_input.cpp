@@ -52,7 +52,7 @@ class TableInput final : public Input {
       validate(problem);
       FunctionPlan& function = plan->functions.front();
       complete(function, problem);
-      return judge_totals(check(problem, function, alignment(settings)), *plan, problem.pools,
+      return judge_totals(verify(problem, function, alignment(settings)), *plan, problem.pools,
                           settings.options.capacity);
     });
   }

@@ -59,8 +59,8 @@ class TfliteInput final : public Input {
   [[nodiscard]] Verdict verify(const Settings& settings, std::optional<Plan> plan) const override {
     if (!plan) return verify_own(settings);
     complete(*plan, settings.graph.pools);
-    return judge_totals(tflite::check(model(settings.graph.dims), *plan, settings.kernels,
-                                      settings.graph, alignment(settings)),
+    return judge_totals(tflite::verify(model(settings.graph.dims), *plan, settings.kernels,
+                                       settings.graph, alignment(settings)),
                         *plan, settings.graph.pools, settings.options.capacity);
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <numeric>
 #include <optional>
 
@@ -24,5 +25,12 @@ namespace memplan {
   if (factor > max_bytes / b) return std::nullopt;
   return factor * b;
 }
+
+/// For operands in [0, max_bytes]. A result of max_bytes means that or more.
+constexpr Bytes capped_sum(Bytes a, Bytes b) { return std::min(a + b, max_bytes); }
+constexpr Bytes capped_product(Bytes a, Bytes b) {
+  return b != 0 && a > max_bytes / b ? max_bytes : a * b;
+}
+constexpr Bytes capped_lcm(Bytes a, Bytes b) { return common_alignment(a, b).value_or(max_bytes); }
 
 }  // namespace memplan

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/buffer_error.hpp"
+#include "core/text.hpp"
 #include "memplan/problem.hpp"
 
 namespace memplan {
@@ -72,7 +74,7 @@ void validate_pools(const std::vector<Pool>& pools) {
       fault = "capacity is negative";
     }
     if (fault.empty() && !names.insert(pool.name).second) fault = "the name is repeated";
-    if (!fault.empty()) throw InputError("pool \"" + pool.name + "\": " + fault);
+    if (!fault.empty()) throw InputError("pool " + quote(pool.name) + ": " + fault);
   }
 }
 
@@ -118,7 +120,7 @@ void validate(const Problem& problem) {
     if (fault.empty() && !ids.insert(i)) fault = "the id is repeated";
     if (fault.empty()) total += buffer.size;
     if (total > max_bytes) fault = "the sum of the sizes overflows the limit of 2^61 bytes";
-    if (!fault.empty()) throw BufferError(i, "buffer \"" + buffer.id + "\": " + fault);
+    if (!fault.empty()) throw BufferError(i, "buffer " + quote(buffer.id) + ": " + fault);
   }
 }
 

@@ -4,8 +4,9 @@
 #include <unordered_map>
 
 #include "check/replay.hpp"
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
 #include "graph/rectangles.hpp"
-#include "graph/util.hpp"
 
 namespace memplan {
 namespace graph {
@@ -167,7 +168,7 @@ PlannedGraph plan_graph(const Graph& graph, const GraphOptions& graph_options, O
   result.programs = resolve(graph, graph_options, *options.alignment);
   const std::vector<Pool> pools = declared_pools(graph, graph_options);
   result.memories =
-      make_memories(result.programs, pools, graph_options.max_chunk_bytes, *options.alignment);
+      make_memories(result.programs, pools, graph_options.max_chunk, *options.alignment);
 
   // Assembling and replaying the plan take about twice as long as resolving the graph did.
   const double end = options.time_limit.value_or(0) - 2 * clock.elapsed();

@@ -1,6 +1,7 @@
 #include "graph/demand.hpp"
 
-#include "graph/util.hpp"
+#include "core/arithmetic.hpp"
+#include "core/containers.hpp"
 
 namespace memplan::graph {
 namespace {

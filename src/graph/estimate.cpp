@@ -4,8 +4,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "core/arithmetic.hpp"
 #include "graph/assemble.hpp"
-#include "graph/util.hpp"
 
 namespace memplan {
 namespace graph {

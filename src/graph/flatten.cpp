@@ -6,8 +6,11 @@
 #include <limits>
 #include <unordered_set>
 
+#include "core/arithmetic.hpp"
+#include "core/containers.hpp"
+#include "core/limits.hpp"
+#include "core/text.hpp"
 #include "graph/passes.hpp"
-#include "graph/util.hpp"
 
 namespace memplan::graph {
 namespace {

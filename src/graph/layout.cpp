@@ -1,6 +1,6 @@
 #include "graph/layout.hpp"
 
-#include "graph/util.hpp"
+#include "core/containers.hpp"
 
 namespace memplan::graph {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "graph/util.hpp"
+#include "core/arithmetic.hpp"
 
 namespace memplan::graph {
 namespace {

@@ -1,6 +1,7 @@
 // Finds the largest value of a symbol that fits, by doubling and then bisecting.
 
-#include "graph/util.hpp"
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
 #include "memplan/estimate.hpp"
 #include "pack/budget.hpp"
 
@@ -16,7 +17,7 @@ bool fits(const Estimate& estimate) {
 Bytes unplanned_bytes(const Estimate& estimate) {
   Bytes total = 0;
   for (const FunctionEstimate& function : estimate.functions) {
-    total = graph::capped_sum(total, function.unplanned_bytes);
+    total = capped_sum(total, function.unplanned_bytes);
   }
   return total;
 }
@@ -26,7 +27,7 @@ Bytes unplanned_bytes(const Estimate& estimate) {
 Maximum maximize(const std::function<Graph(const Dims&)>& load, const std::string& dim,
                  const GraphOptions& graph_options, const Options& options) {
   if (graph_options.dims.contains(dim)) {
-    throw InputError("--maximize and --dim both name " + graph::quote(dim) + "; drop one of them");
+    throw InputError("--maximize and --dim both name " + quote(dim) + "; drop one of them");
   }
   pack::Clock clock(options);
   if (options.time_limit) clock.set_deadline(*options.time_limit);
@@ -73,7 +74,7 @@ Maximum maximize(const std::function<Graph(const Dims&)>& load, const std::strin
       high = value;
       refusal.clear();
     } else if (value >= largest_value || (value >= 1024 && unplanned_bytes(tried) == at_one)) {
-      throw InputError("the arena does not grow with " + graph::quote(dim) +
+      throw InputError("the arena does not grow with " + quote(dim) +
                        ", so it has no largest value; check the name given to --maximize");
     } else {
       low = value;

@@ -3,7 +3,8 @@
 #include <map>
 #include <unordered_set>
 
-#include "graph/util.hpp"
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
 
 namespace memplan::graph {
 namespace {

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "core/text.hpp"
 #include "graph/program.hpp"
-#include "graph/util.hpp"
 
 namespace memplan::graph {
 

@@ -4,8 +4,10 @@
 // A dynamic tensor can be smaller at run time, which moves whatever follows it inside a larger one.
 // So a part is only permitted at an offset that no dynamic length contributes to.
 
+#include "core/arithmetic.hpp"
+#include "core/containers.hpp"
+#include "core/text.hpp"
 #include "graph/passes.hpp"
-#include "graph/util.hpp"
 
 namespace memplan::graph {
 namespace {

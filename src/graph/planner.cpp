@@ -1,7 +1,7 @@
 #include "graph/planner.hpp"
 
+#include "core/arithmetic.hpp"
 #include "graph/schedule.hpp"
-#include "graph/util.hpp"
 #include "graph/window_search.hpp"
 
 namespace memplan::graph {

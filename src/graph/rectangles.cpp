@@ -2,8 +2,6 @@
 
 #include <unordered_set>
 
-#include "graph/util.hpp"
-
 namespace memplan::graph {
 namespace {
 

@@ -1,7 +1,9 @@
 #include <set>
 
+#include "core/arithmetic.hpp"
+#include "core/containers.hpp"
+#include "core/text.hpp"
 #include "graph/passes.hpp"
-#include "graph/util.hpp"
 
 namespace memplan::graph {
 namespace {
@@ -150,7 +152,7 @@ void check_options(const Graph& graph, const GraphOptions& options) {
   for (const auto& [symbol, value] : options.dims) {
     if (value < 0) throw InputError("--dim: " + quote(symbol) + " must not be negative");
   }
-  if (options.max_chunk_bytes.value_or(1) < 1) throw InputError("--max-chunk must be positive");
+  if (options.max_chunk.value_or(1) < 1) throw InputError("--max-chunk must be positive");
   validate({.pools = declared_pools(graph, options)});
 }
 

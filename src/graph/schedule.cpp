@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "graph/util.hpp"
+#include "core/containers.hpp"
 #include "graph/window_search.hpp"
 
 namespace memplan::graph {

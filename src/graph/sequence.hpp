@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/containers.hpp"
 #include "graph/demand.hpp"
 
 namespace memplan::graph {

@@ -1,7 +1,5 @@
 #include "graph/share.hpp"
 
-#include "graph/util.hpp"
-
 namespace memplan::graph {
 namespace {
 

@@ -2,8 +2,9 @@
 
 #include <queue>
 
+#include "core/limits.hpp"
+#include "core/text.hpp"
 #include "graph/passes.hpp"
-#include "graph/util.hpp"
 
 namespace memplan::graph {
 namespace {

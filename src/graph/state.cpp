@@ -2,8 +2,10 @@
 
 #include <map>
 
+#include "core/arithmetic.hpp"
+#include "core/containers.hpp"
+#include "core/text.hpp"
 #include "graph/memories.hpp"
-#include "graph/util.hpp"
 
 namespace memplan::graph {
 namespace {

@@ -1,7 +1,9 @@
 // Sizes, pins and declared views of a function's tensors.
 
+#include "core/arithmetic.hpp"
+#include "core/limits.hpp"
+#include "core/text.hpp"
 #include "graph/passes.hpp"
-#include "graph/util.hpp"
 
 namespace memplan::graph {
 namespace {

@@ -2,9 +2,12 @@
 
 #include <type_traits>
 
+#include "core/names.hpp"
+#include "io/documents.hpp"
 #include "io/graph_json.hpp"
 #include "io/problem_json.hpp"
-#include "memplan/graph_io.hpp"
+#include "io/text.hpp"
+#include "memplan/io.hpp"
 
 namespace memplan {
 namespace {
@@ -95,7 +98,7 @@ Rule read_rule(const JsonNode& node) {
   return rule;
 }
 
-Rules read_rules(const JsonNode& node) {
+Rules read_rule_table(const JsonNode& node) {
   Rules rules;
   for (const auto& [type, rule] : node.members()) rules.emplace(type, read_rule(rule));
   return rules;
@@ -185,7 +188,7 @@ Graph io::graph_from_json(const JsonNode& root) {
   if (const auto dims = root.find("dims")) {
     for (const auto& [symbol, value] : dims->members()) graph.dims.emplace(symbol, value.integer());
   }
-  read_member(root, "rules", graph.rules, read_rules);
+  read_member(root, "rules", graph.rules, read_rule_table);
   read_member(root, "fold_constants", graph.fold_constants, &JsonNode::boolean);
   return graph;
 }
@@ -194,8 +197,16 @@ Graph parse_graph_json(std::string_view text, std::string_view source) {
   return io::graph_from_json(JsonNode::parse(text, source));
 }
 
+Graph read_graph(const std::filesystem::path& path) {
+  return parse_graph_json(io::read_text(path), path.string());
+}
+
+Rules read_rules(const std::filesystem::path& path) {
+  return parse_rules_json(io::read_text(path), path.string());
+}
+
 Rules parse_rules_json(std::string_view text, std::string_view source) {
-  return read_rules(JsonNode::parse(text, source));
+  return read_rule_table(JsonNode::parse(text, source));
 }
 
 }  // namespace memplan

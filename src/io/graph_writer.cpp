@@ -3,7 +3,7 @@
 
 #include "io/graph_json.hpp"
 #include "io/problem_json.hpp"
-#include "memplan/graph_io.hpp"
+#include "memplan/io.hpp"
 
 namespace memplan {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/buffer_error.hpp"
 #include "io/table.hpp"
 #include "io/text.hpp"
 #include "memplan/io.hpp"

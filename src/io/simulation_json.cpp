@@ -2,9 +2,12 @@
 
 #include <utility>
 
+#include "core/containers.hpp"
+#include "io/documents.hpp"
 #include "io/json.hpp"
 #include "io/place.hpp"
-#include "memplan/simulate_io.hpp"
+#include "io/text.hpp"
+#include "memplan/io.hpp"
 #include "simulate/costs.hpp"
 
 namespace memplan {
@@ -159,6 +162,21 @@ std::vector<Cost> parse_costs_json(std::string_view text, std::string_view sourc
   return costs;
 }
 
+Topology read_topology(const std::filesystem::path& path) {
+  const std::string name = path.string();
+  if (contains(topology_names(), io::lowercase(name))) return topology_preset(io::lowercase(name));
+  // A bare word that names no file is a misspelt preset.
+  std::error_code ignored;
+  if (name.find_first_of("./") == std::string::npos && !std::filesystem::exists(path, ignored)) {
+    return topology_preset(name);
+  }
+  return parse_topology_json(io::read_text(path), name);
+}
+
+std::vector<Cost> read_costs(const std::filesystem::path& path) {
+  return parse_costs_json(io::read_text(path), path.string());
+}
+
 std::string to_json(const Topology& topology) {
   JsonWriter json;
   const auto write_link = [&](const auto& link) {
@@ -204,7 +222,7 @@ std::string to_json(const Simulation& simulation) {
     json.field("peak_bytes", simulation.peak_bytes).field("capacity", simulation.capacity);
     write_optional(json, "overflow", simulation.overflow, [&](const Overflow& overflow) {
       json.field("device", overflow.device)
-          .field("op", overflow.op)
+          .field("operator_name", overflow.operator_name)
           .field("seconds", overflow.seconds);
       json.field("needed_bytes", overflow.needed_bytes);
     });

@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "core/buffer_error.hpp"
 #include "io/number.hpp"
 #include "io/place.hpp"
 #include "io/table.hpp"

@@ -4,7 +4,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "memplan/check.hpp"
+#include "core/containers.hpp"
+#include "memplan/verify.hpp"
 
 namespace memplan::pack {
 namespace {
@@ -12,8 +13,7 @@ namespace {
 /// In a valid plan of whole objects, each distinct offset is one object.
 std::vector<std::int64_t> objects_at(const std::vector<Bytes>& offsets) {
   std::vector<Bytes> starts = offsets;
-  std::sort(starts.begin(), starts.end());
-  starts.erase(std::unique(starts.begin(), starts.end()), starts.end());
+  sort_unique(starts);
   std::vector<std::int64_t> objects;
   objects.reserve(offsets.size());
   for (const Bytes offset : offsets) {
@@ -41,7 +41,7 @@ std::optional<std::string> fault_in(const Problem& alone, const Layout& layout) 
     const Buffer& buffer = alone.buffers[i];
     proposal.buffers.push_back({buffer.id, buffer.pool, layout.offsets[i], buffer.size});
   }
-  const std::vector<Violation> violations = check(alone, proposal);
+  const std::vector<Violation> violations = verify(alone, proposal);
   return violations.empty() ? std::nullopt : std::optional(violations.front().message);
 }
 

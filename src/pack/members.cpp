@@ -4,6 +4,8 @@
 #include <set>
 #include <string>
 
+#include "core/text.hpp"
+
 namespace memplan {
 
 std::vector<std::string> algorithm_names() {
@@ -26,7 +28,7 @@ Selection::Selection(const Options& options) {
       throw InputError("a custom algorithm needs a name and a function");
     }
     if (!known.insert(algorithm.name).second) {
-      throw InputError("two algorithms are named \"" + algorithm.name + "\"; rename one");
+      throw InputError("two algorithms are named " + quote(algorithm.name) + "; rename one");
     }
     if (automatic_ || asked.contains(algorithm.name)) custom_.push_back(&algorithm);
   }

@@ -6,7 +6,8 @@
 #include <string>
 #include <utility>
 
-#include "memplan/check.hpp"
+#include "core/text.hpp"
+#include "memplan/verify.hpp"
 #include "pack/suite.hpp"
 
 namespace memplan {
@@ -46,7 +47,7 @@ std::optional<std::string> fault_in_fixed_offsets(const Problem& problem, Bytes 
     as_given.buffers.push_back(placement_of(buffer, *buffer.offset));
   }
   if (fixed.buffers.empty()) return std::nullopt;
-  const std::vector<Violation> violations = check(fixed, as_given, alignment);
+  const std::vector<Violation> violations = verify(fixed, as_given, alignment);
   if (violations.empty()) return std::nullopt;
   return "the fixed offsets are impossible: " + violations.front().message;
 }
@@ -116,7 +117,7 @@ class Planner {
     for (std::size_t i = 0; i < suites_.size(); ++i) {
       PoolPlan& pool = function.pools.emplace_back(suites_[i].summary());
       pool.status = status_of(pool.bytes, pool.lower_bound_bytes, pools_[i].pool.capacity);
-      note_miss(function, "pool \"" + pool.name + "\"", pool.bytes, pool.lower_bound_bytes,
+      note_miss(function, "pool " + quote(pool.name), pool.bytes, pool.lower_bound_bytes,
                 pools_[i].pool.capacity);
       function.arena_bytes += pool.bytes;
       function.lower_bound_bytes += pool.lower_bound_bytes;
@@ -205,7 +206,7 @@ Plan plan(const Problem& problem, const Options& options) {
     planner.run();
     clock.rethrow_interrupt_error();
     function = planner.assemble();
-    const std::vector<Violation> violations = check(problem, function, alignment);
+    const std::vector<Violation> violations = verify(problem, function, alignment);
     if (!violations.empty() || function.gap_bytes() < 0) {
       throw std::logic_error(
           "memplan made a wrong plan, which is a bug: " +

@@ -5,13 +5,15 @@
 #include <string_view>
 
 #include "core/arithmetic.hpp"
+#include "core/buffer_error.hpp"
+#include "core/text.hpp"
 
 namespace memplan::pack {
 namespace {
 
 [[noreturn]] void refuse_overflow(const Pool& pool) {
-  throw InputError("pool \"" + pool.name +
-                   "\": its sizes, offsets and alignments overflow the limit of 2^61 bytes");
+  throw InputError("pool " + quote(pool.name) +
+                   ": its sizes, offsets and alignments overflow the limit of 2^61 bytes");
 }
 
 /// Adds the pool's worst case to `total`, and returns whether that stays within max_bytes.
@@ -45,7 +47,7 @@ std::vector<PoolProblem> split_by_pool(const Problem& problem, Bytes alignment) 
     if (is_new) pools.push_back({Pool{.name = buffer.pool}, {}});
     PoolProblem& target = pools[entry->second];
     if (target.pool.whole_objects && buffer.offset) {
-      throw BufferError(i, "buffer \"" + buffer.id + "\": a fixed offset is not possible in \"" +
+      throw BufferError(i, "buffer " + quote(buffer.id) + ": a fixed offset is not possible in \"" +
                                buffer.pool + "\", a pool of whole objects");
     }
     std::optional<Bytes> effective = common_alignment(target.pool.alignment, alignment);

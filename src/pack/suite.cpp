@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <exception>
 #include <stdexcept>
-#include <thread>
 #include <utility>
 
+#include "core/text.hpp"
+#include "core/threads.hpp"
 #include "pack/bounds.hpp"
 #include "pack/custom.hpp"
 #include "pack/greedy.hpp"
@@ -204,7 +205,7 @@ Work Suite::run_heuristics(Bytes enough, bool ignore_deadline) {
   }
   if (!has_plan() && clock_->expired()) offer(name_of(Member::naive), naive(*problem_));
   if (has_plan()) return spent;
-  std::string message = "no algorithm gave a valid plan for pool \"" + plan_.name + "\"";
+  std::string message = "no algorithm gave a valid plan for pool " + quote(plan_.name);
   for (const Attempt& failed : plan_.attempts) {
     message += "; " + failed.algorithm + ": " + failed.error;
   }
@@ -233,9 +234,7 @@ Work Suite::search_offsets(const std::vector<Member>& members, Offsets start, co
   if (demand.limit) settings.limit = *demand.limit - padding;
   settings.hopeless = demand.hopeless - padding;
   settings.work = work;
-  settings.threads = options_->threads > 0
-                         ? options_->threads
-                         : static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
+  settings.threads = thread_count(*options_);
   settings.seed = options_->seed;
   if (options_->progress) {
     settings.on_round = [&](Bytes height, Bytes bound) {

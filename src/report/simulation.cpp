@@ -8,7 +8,7 @@
 
 #include "io/number.hpp"
 #include "io/text.hpp"
-#include "memplan/simulate_io.hpp"
+#include "memplan/io.hpp"
 #include "report/html.hpp"
 
 namespace memplan::report {
@@ -149,11 +149,12 @@ bool is_trace(const std::filesystem::path& path) {
 void add_warnings(Page& page, const Simulation& simulation) {
   if (const std::optional<Overflow>& it = simulation.overflow) {
     const Bytes capacity = simulation.capacity.value_or(0);
-    page.heading(fmt::format("Does not fit: device {} overflows first, {}. It needs {} there, "
-                             "which is {} more than the capacity of {}.",
-                             it->device, place(it->op), io::format_exact_size(it->needed_bytes),
-                             format_size(it->needed_bytes - capacity), format_size(capacity)),
-                 Tone::bad);
+    page.heading(
+        fmt::format("Does not fit: device {} overflows first, {}. It needs {} there, "
+                    "which is {} more than the capacity of {}.",
+                    it->device, place(it->operator_name), io::format_exact_size(it->needed_bytes),
+                    format_size(it->needed_bytes - capacity), format_size(capacity)),
+        Tone::bad);
   }
   add_unmodelled(page, simulation.unmodelled);
 }

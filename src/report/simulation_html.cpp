@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <map>
 
-#include "memplan/simulate_io.hpp"
+#include "memplan/io.hpp"
 #include "report/html.hpp"
 
 namespace memplan::report {

@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "io/json.hpp"
-#include "memplan/simulate_io.hpp"
+#include "memplan/io.hpp"
 
 namespace memplan {
 namespace {

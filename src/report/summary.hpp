@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "memplan/check.hpp"
 #include "memplan/estimate.hpp"
+#include "memplan/verify.hpp"
 #include "report/context.hpp"
 #include "report/page.hpp"
 

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/util.hpp"
+#include "core/limits.hpp"
+#include "core/text.hpp"
 
 namespace memplan {
 namespace {
@@ -60,7 +61,7 @@ Topology topology_preset(std::string_view name) {
     if (gpu.name == name) return describe(gpu);
     choices += ", " + std::string(gpu.name);
   }
-  throw InputError("unknown topology " + graph::quote(name) + "; choose from " + choices);
+  throw InputError("unknown topology " + quote(name) + "; choose from " + choices);
 }
 
 namespace sim {
@@ -118,8 +119,7 @@ void validate(const Topology& topology) {
   check_rate(topology.memory_bandwidth, "memory_bandwidth");
   check_rate(topology.flops, "flops");
   for (const auto& [dtype, flops] : topology.flops_by_dtype) {
-    if (!dtype_bits(dtype))
-      throw InputError("flops_by_dtype: unknown dtype " + graph::quote(dtype));
+    if (!dtype_bits(dtype)) throw InputError("flops_by_dtype: unknown dtype " + quote(dtype));
     check_rate(flops, "flops_by_dtype." + dtype);
   }
   check_bytes(topology.memory_bytes, "memory_bytes");
@@ -157,7 +157,7 @@ Costs::Costs(const Topology& topology, const std::vector<Cost>& measured) : topo
   try {
     validate(topology);
   } catch (const InputError& error) {
-    throw InputError("topology " + graph::quote(topology.name) + ": " + error.what());
+    throw InputError("topology " + quote(topology.name) + ": " + error.what());
   }
   validate(measured);
   for (const DirectLink& direct : topology.links) {
@@ -211,7 +211,7 @@ void Costs::require_device(int device) const {
   const int count = topology_.devices.value_or(max_devices);
   if (device >= count) {
     throw InputError("unknown device " + std::to_string(device) + ": the topology " +
-                     graph::quote(topology_.name) + " has only the devices 0 to " +
+                     quote(topology_.name) + " has only the devices 0 to " +
                      std::to_string(count - 1));
   }
 }
@@ -227,7 +227,7 @@ Link Costs::link(int first, int second) const {
   const bool same_node = node(first) == node(second);
   const std::optional<Link>& shared = same_node ? topology_.intra_node : topology_.inter_node;
   if (shared) return *shared;
-  throw InputError("missing link: the topology " + graph::quote(topology_.name) +
+  throw InputError("missing link: the topology " + quote(topology_.name) +
                    " has no link between devices " + std::to_string(first) + " and " +
                    std::to_string(second) + "; give it \"" +
                    (same_node ? "intra_node" : "inter_node") + "\" or list one in \"links\"");

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/util.hpp"
 #include "simulate/roofline.hpp"
 
 namespace memplan::sim {

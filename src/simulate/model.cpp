@@ -3,15 +3,14 @@
 #include <algorithm>
 #include <set>
 
+#include "core/text.hpp"
 #include "graph/share.hpp"
-#include "graph/util.hpp"
 #include "simulate/roofline.hpp"
 
 namespace memplan::sim {
 namespace {
 
 using graph::Action;
-using graph::quote;
 using graph::Storage;
 using graph::TensorId;
 using graph::TensorInfo;

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "graph/util.hpp"
+#include "core/arithmetic.hpp"
+#include "core/containers.hpp"
+#include "core/limits.hpp"
+#include "core/text.hpp"
 #include "simulate/memory.hpp"
 #include "simulate/pipeline.hpp"
 #include "simulate/session.hpp"
@@ -12,12 +15,7 @@
 namespace memplan {
 namespace {
 
-using graph::quote;
 using std::to_string;
-
-constexpr std::array<std::string_view, 2> schedule_names{"1f1b", "gpipe"};
-constexpr std::array<std::string_view, 4> shard_names{"none", "optimizer", "gradients", "weights"};
-constexpr std::array<std::string_view, 2> runtime_names{"pytorch", "minimal"};
 
 constexpr std::int64_t max_batch = std::int64_t{1} << 40;
 constexpr int max_microbatches = 1 << 20;
@@ -174,7 +172,7 @@ Session::Session(const SimulationOptions& simulation_options, const GraphOptions
   if (!batch() && !options.batch_dim.empty()) {
     throw InputError("--batch-dim needs the samples in a step; pass --batch N");
   }
-  for (const std::optional<Bytes>& size : {planner.capacity, options.overhead_bytes}) {
+  for (const std::optional<Bytes>& size : {planner.capacity, options.overhead}) {
     if (size && (*size < 0 || *size > max_bytes)) {
       throw InputError("the capacity and the overhead must be between 0 and 2^61");
     }
@@ -202,7 +200,7 @@ std::vector<std::string> Session::notes(const Model& model) const {
         "No topology was given, so DistIR's default figures apply: 14 Tflop/s, 900 GB/s of "
         "memory bandwidth, 10 µs to launch and links of 25 Gbit/s.");
   }
-  if (capacity() && !options.overhead_bytes) {
+  if (capacity() && !options.overhead) {
     notes.emplace_back(
         "Memory outside the framework, such as the driver's and NCCL's, is unknown and "
         "not counted; pass --overhead SIZE.");
@@ -217,7 +215,7 @@ std::unique_ptr<Model> Session::load(const SharedLoader& loader,
   auto model = std::make_unique<Model>(loader(bound.dims), bound, options.function,
                                        planner.alignment.value_or(default_alignment), costs_);
   const auto has_size = [&](graph::TensorId id) {
-    return graph::contains(model->program.tensors[id].shape, *microbatch_size);
+    return contains(model->program.tensors[id].shape, *microbatch_size);
   };
   if (microbatch_size &&
       std::none_of(model->program.inputs.begin(), model->program.inputs.end(), has_size)) {
@@ -251,8 +249,8 @@ Simulation Session::run(const Model& model, const Layers* layers, Parallelism pa
   Simulation result{
       .capacity = capacity(),
       .topology = topology.name,
-      .batch = graph::capped_product(
-          microbatch_size, std::int64_t{parallelism.data_parallel} * *parallelism.microbatches),
+      .batch = capped_product(microbatch_size,
+                              std::int64_t{parallelism.data_parallel} * *parallelism.microbatches),
       .microbatch_size = microbatch_size,
       .measured_operators = model.measured_operators,
       .unmodelled = model.unmodelled,
@@ -283,7 +281,7 @@ Simulation Session::run(const Model& model, const Layers* layers, Parallelism pa
 
 void Session::measure(const std::vector<Device>& devices, const Labels& labels, bool explain,
                       Simulation& result) const {
-  const Bytes overhead = options.overhead_bytes.value_or(0);
+  const Bytes overhead = options.overhead.value_or(0);
   const Detail detail{.peak_tensors = explain, .timeline = explain && options.timeline};
   // The devices share one budget for the search.
   Options packing = planner;
@@ -294,8 +292,8 @@ void Session::measure(const std::vector<Device>& devices, const Labels& labels, 
   for (const Device& device : devices) {
     auto [figures, overflow] = sim::measure(
         device, labels, detail, capacity() ? std::optional(*capacity() - overhead) : std::nullopt);
-    figures.overhead_bytes = options.overhead_bytes;
-    if (explain && options.plan_arenas) plan_arena(device, packing, figures);
+    figures.overhead_bytes = options.overhead;
+    if (explain && options.arenas) plan_arena(device, packing, figures);
     if (!arena_misses && figures.arena_bytes && capacity() &&
         *figures.arena_bytes + overhead > *capacity()) {
       arena_misses = device.id();
@@ -339,24 +337,6 @@ Simulation simulate(const GraphLoader& load, const Parallelism& parallelism,
                     const Options& options) {
   return simulate(sim::lend(load), parallelism,
                   sim::Session(simulation_options, graph_options, options));
-}
-
-std::string_view to_string(Schedule schedule) {
-  return schedule_names.at(static_cast<std::size_t>(schedule));
-}
-std::string_view to_string(Shard shard) { return shard_names.at(static_cast<std::size_t>(shard)); }
-std::string_view to_string(Runtime runtime) {
-  return runtime_names.at(static_cast<std::size_t>(runtime));
-}
-
-Schedule parse_schedule(std::string_view name) {
-  return graph::parse<Schedule>(name, schedule_names, "schedule");
-}
-Shard parse_shard(std::string_view name) {
-  return graph::parse<Shard>(name, shard_names, "level of sharding");
-}
-Runtime parse_runtime(std::string_view name) {
-  return graph::parse<Runtime>(name, runtime_names, "runtime");
 }
 
 }  // namespace memplan

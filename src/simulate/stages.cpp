@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "graph/util.hpp"
+#include "core/containers.hpp"
 
 namespace memplan::sim {
 namespace {
@@ -90,7 +90,7 @@ class Cutter {
       draft.layers[layer].weights.push_back(slot);
       draft.layers[layer].weight_bytes += model_.values[id].size;
     }
-    if (!graph::contains(draft.layers[layer].needs, holder->second)) {
+    if (!contains(draft.layers[layer].needs, holder->second)) {
       draft.layers[layer].needs.push_back(holder->second);
     }
     return slot;

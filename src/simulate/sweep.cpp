@@ -5,7 +5,9 @@
 #include <future>
 #include <thread>
 
-#include "graph/util.hpp"
+#include "core/arithmetic.hpp"
+#include "core/limits.hpp"
+#include "core/threads.hpp"
 
 namespace memplan {
 namespace sim {
@@ -119,8 +121,7 @@ std::vector<SweepPart> prepare(const SharedLoader& load, const SweepOptions& opt
   const std::int64_t least = resizes ? 1 : first->samples();
   const Space space{
       .devices = devices,
-      .batch =
-          session.batch().value_or(graph::capped_product(least, default_microbatches * devices)),
+      .batch = session.batch().value_or(capped_product(least, default_microbatches * devices)),
       .layers = Layers(*first).count(),
       .trains = first->trains,
       .runtime = session.runtime(*first),
@@ -175,9 +176,7 @@ std::vector<SweepEntry> evaluate(const SweepPart& part, const Session& session,
     return true;
   };
   {
-    const int asked = session.planner.threads;
-    const std::size_t threads =
-        asked > 0 ? static_cast<std::size_t>(asked) : std::thread::hardware_concurrency();
+    const auto threads = static_cast<std::size_t>(thread_count(session.planner));
     // These join when they are destroyed, as they are if a callback throws.
     std::vector<std::future<void>> helpers;
     for (std::size_t i = 1; i < std::min(threads, count); ++i) {

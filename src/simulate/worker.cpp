@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "graph/util.hpp"
-
 namespace memplan::sim {
 namespace {
 

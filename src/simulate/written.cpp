@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/util.hpp"
+#include "core/text.hpp"
 
 namespace memplan::sim {
 namespace {
@@ -13,7 +13,7 @@ struct Part {
   int device;
 
   [[nodiscard]] std::string describe() const {
-    return graph::quote(tensor->name) + " on device " + std::to_string(device) + " has " +
+    return quote(tensor->name) + " on device " + std::to_string(device) + " has " +
            std::to_string(tensor->size) + " bytes of " + tensor->declared->dtype;
   }
 };
@@ -212,11 +212,10 @@ class Runner {
   void span_devices(TaskId id, const Operand& here, const Operand& elsewhere) {
     const Task& task = model_.tasks[id];
     if (task.modelled && !task.measured && task.action->op->regions.empty()) {
-      throw InputError(graph::quote(part(here).tensor->name) + " is on device " +
-                       std::to_string(part(here).device) + ", but " +
-                       graph::quote(part(elsewhere).tensor->name) + " is on device " +
-                       std::to_string(part(elsewhere).device) +
-                       "; only a Send or a collective joins devices");
+      throw InputError(
+          quote(part(here).tensor->name) + " is on device " + std::to_string(part(here).device) +
+          ", but " + quote(part(elsewhere).tensor->name) + " is on device " +
+          std::to_string(part(elsewhere).device) + "; only a Send or a collective joins devices");
     }
     std::map<int, double> seconds;
     for (const Operand& operand : model_.operands(id)) seconds[part(operand).device] = task.seconds;

@@ -66,7 +66,7 @@ class Case:
 
     def simulate(self, **options):
         graph = _trace(self.model, self.scale)
-        return memplan.simulate(graph, self.parallelism, plan_arenas=False, **options)
+        return memplan.simulate(graph, self.parallelism, arenas=False, **options)
 
 
 def loss(output, _target=None):

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from memplan.executorch._algorithm import memory_planning_algorithm
-    from memplan.executorch._estimate import estimate_file
+    from memplan.executorch._estimate import estimate
     from memplan.executorch._pass import memory_planning_pass
 
-__all__ = ["estimate_file", "memory_planning_algorithm", "memory_planning_pass"]
+__all__ = ["estimate", "memory_planning_algorithm", "memory_planning_pass"]
 
 # Importing PyTorch takes seconds, and reading a file does not need it.
 _MODULES = {
-    "estimate_file": "_estimate",
+    "estimate": "_estimate",
     "memory_planning_algorithm": "_algorithm",
     "memory_planning_pass": "_pass",
 }

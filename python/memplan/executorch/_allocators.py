@@ -33,14 +33,14 @@ _KNOWN_NAMESPACES = ("aten", "dim_order_ops", "executorch_prim", "quantized_deco
 class Figure:
     """An amount of memory, and how well the file determines it."""
 
-    status: Literal["exact", "estimated", "unknown"]
-    #: When the status is "unknown", only the part that is known.
+    certainty: Literal["exact", "estimated", "unknown"]
+    #: When the certainty is "unknown", only the part that is known.
     known_bytes: int
     note: str
 
     @property
     def bytes(self) -> int | None:
-        return None if self.status == "unknown" else self.known_bytes
+        return None if self.certainty == "unknown" else self.known_bytes
 
 
 def method_memory(method: Method) -> Figure:

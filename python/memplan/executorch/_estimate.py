@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import memplan
+from memplan._problem import to_bytes
 from memplan.executorch import _allocators, _tensors
 from memplan.executorch._allocators import Figure
 from memplan.executorch._flatbuffer import MalformedError, Source
@@ -64,7 +65,7 @@ class ProgramEstimate:
     """The figures of every method. `str()` gives the command's report."""
 
     functions: tuple[MethodEstimate, ...]
-    capacity_bytes: int | None
+    capacity: int | None
 
     @property
     def needed_bytes(self) -> int:
@@ -77,8 +78,7 @@ class ProgramEstimate:
 
     @property
     def excess_bytes(self) -> int:
-        capacity = self.capacity_bytes
-        return 0 if capacity is None else max(0, self.needed_bytes - capacity)
+        return 0 if self.capacity is None else max(0, self.needed_bytes - self.capacity)
 
     @property
     def fits(self) -> bool:
@@ -93,32 +93,33 @@ class ProgramEstimate:
             "needed_bytes": self.needed_bytes,
             "complete": self.complete,
         }
-        if self.capacity_bytes is not None:
-            document |= {"capacity_bytes": self.capacity_bytes, "excess_bytes": self.excess_bytes}
+        if self.capacity is not None:
+            document |= {"capacity": self.capacity, "excess_bytes": self.excess_bytes}
         functions = [_method_json(method) for method in self.functions]
         return json.dumps(document | {"functions": functions}, indent=2)
 
     def __str__(self) -> str:
         lines = [line for method in self.functions for line in (*_method_lines(method), "")]
         need = f"Needs {'' if self.complete else 'at least '}{self.needed_bytes:,} B"
-        if self.capacity_bytes is None:
+        if self.capacity is None:
             lines.append(f"{need}, besides the program and its weights.")
         elif self.fits:
             verdict = "It fits" if self.complete else "What is known fits"
-            lines.append(f"{need}. {verdict} the capacity of {self.capacity_bytes:,} B.")
+            lines.append(f"{need}. {verdict} the capacity of {self.capacity:,} B.")
         else:
             lines.append(
                 f"{need}. That is {self.excess_bytes:,} B above the capacity of "
-                f"{self.capacity_bytes:,} B."
+                f"{self.capacity:,} B."
             )
         return "\n".join(lines)
 
 
-def estimate_file(path: str | os.PathLike[str], *, capacity: int | None = None) -> ProgramEstimate:
+def estimate(path: str | os.PathLike[str], *, capacity: int | str | None = None) -> ProgramEstimate:
     """Report the memory of a `.pte` file, and compare it with `capacity` bytes if that is given.
 
     This reads the plan that the file holds. It runs nothing, and needs no ExecuTorch.
     """
+    capacity = to_bytes(capacity, "capacity")
     if capacity is not None and capacity < 0:
         raise memplan.InputError(f"capacity is {capacity}; it must not be negative")
     try:
@@ -157,7 +158,7 @@ def _estimate(method: Method) -> MethodEstimate:
 
 def _method_json(method: MethodEstimate) -> dict[str, Any]:
     def figure(value: Figure) -> dict[str, Any]:
-        return {"status": value.status, "bytes": value.bytes} | vars(value)
+        return {"bytes": value.bytes} | vars(value)
 
     return {
         "name": method.name,
@@ -182,7 +183,7 @@ def _method_lines(method: MethodEstimate) -> list[str]:
 
     def figure(label: str, value: Figure) -> str:
         if value.bytes is not None:
-            return row(label, value.bytes, f"{value.status}: {value.note}")
+            return row(label, value.bytes, f"{value.certainty}: {value.note}")
         known = f"at least {value.known_bytes:,} B; " if value.known_bytes else ""
         return _printable(f"  {label:<20}{'unknown':>16}  {known}{value.note}")
 

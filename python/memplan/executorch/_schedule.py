@@ -17,8 +17,8 @@ from executorch.exir.memory_planning import get_node_tensor_specs
 from executorch.exir.tensor import TensorSpec
 from torch.fx import GraphModule, Node
 
+from memplan._graph import Function, Graph, Operator, Rule, Tensor
 from memplan.executorch import _blocks, _kernels, _liveness, _nodes
-from memplan.graph import Function, Graph, Operator, Rule, Tensor
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 import onnx
 
 from memplan import InputError, Plan
-from memplan.graph import Graph
+from memplan._graph import Graph
 from memplan.onnx._graph import to_graph
 from memplan.onnx._model import load, parse
 from memplan.onnx._resolve import resolve

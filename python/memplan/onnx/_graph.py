@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from memplan.graph import Function, Graph, Operator, Region, Tensor
+from memplan._graph import Function, Graph, Operator, Region, Tensor
 from memplan.onnx._control import Sizes, control_rule
 from memplan.onnx._fold import slices
 from memplan.onnx._fused import is_fused

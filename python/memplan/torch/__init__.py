@@ -15,7 +15,7 @@ import torch
 
 import memplan
 from memplan import InputError
-from memplan.graph import Graph
+from memplan._graph import Graph
 from memplan.torch._archive import Program, load
 from memplan.torch._distributed import calibrate, resize
 from memplan.torch._module import OptimizerSource, record_module

@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
 from memplan import InputError
-from memplan.graph import Graph
+from memplan._graph import Graph
 from memplan.torch._recorder import Recorder, tensors_in
 from memplan.torch._tape import Tape
 

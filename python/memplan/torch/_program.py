@@ -17,7 +17,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.utils import _pytree as pytree
 
 from memplan import InputError
-from memplan.graph import Graph, Operator, Region
+from memplan._graph import Graph, Operator, Region
 from memplan.torch._archive import Program
 from memplan.torch._recorder import Recorder, tensors_in, type_of
 from memplan.torch._symbols import bind_symbols, evaluate

@@ -20,7 +20,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
 from memplan import InputError
-from memplan.graph import Function, Graph, Operator, Role, Tensor, View
+from memplan._graph import Function, Graph, Operator, Role, Tensor, View
 from memplan.torch._rules import ATEN_RULES
 
 # These update their running statistics in training, though their schemas do not say so.

@@ -6,7 +6,7 @@ layout. It promises that for no other kernel, so softmax and the normalisations 
 
 from __future__ import annotations
 
-from memplan.graph import Rule
+from memplan._graph import Rule
 
 _POINTWISE = """
     abs acos acosh add addcdiv addcmul asin asinh atan atan2 atanh bitwise_and bitwise_not

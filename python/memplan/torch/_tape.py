@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from memplan.graph import Operator
+from memplan._graph import Operator
 from memplan.torch._recorder import Recorder, tensors_in, type_of
 from memplan.torch._workspace import fused_workspace
 

@@ -46,7 +46,7 @@ PlannedModel embed(const Model& model, const Plan& plan, Kernels kernels,
                    const GraphOptions& graph_options) {
   const ModelData& data = model.data();
   require_embeddable(data, graph_options);
-  if (const auto faults = check(model, plan, kernels, graph_options); !faults.empty()) {
+  if (const auto faults = verify(model, plan, kernels, graph_options); !faults.empty()) {
     fail(data,
          fmt::format("cannot take this plan, whose offsets must be valid and multiples of {}: {}",
                      arena_alignment, faults.front().message));

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <array>
 
+#include "core/names.hpp"
 #include "io/json.hpp"
 #include "io/text.hpp"
+#include "io/tflite/kernels.hpp"
 #include "io/tflite/little_endian.hpp"
 
 namespace memplan::tflite {

@@ -175,7 +175,7 @@ class Planner {
     graph_options.dims.clear();
     const Graph graph =
         lift(model_, {.kernels = kernels_, .deferred = variable_proxies(model_)}).graph;
-    if (memplan::check(graph, stock, graph_options, options_.alignment.value_or(arena_alignment))
+    if (memplan::verify(graph, stock, graph_options, options_.alignment.value_or(arena_alignment))
             .empty()) {
       plan = std::move(stock);
     }
@@ -196,7 +196,7 @@ class Planner {
 
 bool plans_the_head(const ModelData& model, const GraphOptions& graph_options, Bytes alignment) {
   return alignment % arena_alignment == 0 && !model.resized && graph_options.pools.empty() &&
-         graph_options.sizes.empty() && !graph_options.max_chunk_bytes &&
+         graph_options.sizes.empty() && !graph_options.max_chunk &&
          !graph_options.external_inputs && !graph_options.external_outputs;
 }
 
@@ -220,14 +220,14 @@ Plan plan(const Model& model, Kernels kernels, const GraphOptions& graph_options
   return plan_from(model.data(), kernels, graph_options, options, std::nullopt);
 }
 
-std::vector<Violation> check(const Model& model, const Plan& plan, Kernels kernels,
-                             const GraphOptions& graph_options, Bytes alignment) {
+std::vector<Violation> verify(const Model& model, const Plan& plan, Kernels kernels,
+                              const GraphOptions& graph_options, Bytes alignment) {
   const ModelData& data = model.data();
   LiftOptions options{.kernels = kernels};
   if (plans_the_head(data, graph_options, alignment)) options.deferred = variable_proxies(data);
   Lifted lifted = lift(data, options);
   const GraphOptions applied = apply_options(data, kernels, graph_options, lifted);
-  return naming(data, [&] { return memplan::check(lifted.graph, plan, applied, alignment); });
+  return naming(data, [&] { return memplan::verify(lifted.graph, plan, applied, alignment); });
 }
 
 }  // namespace memplan::tflite

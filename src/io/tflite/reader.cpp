@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "core/limits.hpp"
 #include "io/text.hpp"
 #include "io/tflite/fields.hpp"
 #include "io/tflite/little_endian.hpp"

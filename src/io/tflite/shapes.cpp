@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "core/limits.hpp"
 #include "io/text.hpp"
 
 namespace memplan::tflite {

@@ -120,7 +120,7 @@ std::vector<Violation> replay(const ModelData& model, const Offsets& offsets,
     plan.functions.push_back(std::move(placed));
     graph.functions.push_back(std::move(functions[index]));
   }
-  return naming(model, [&] { return memplan::check(graph, plan, options, target.alignment); });
+  return naming(model, [&] { return memplan::verify(graph, plan, options, target.alignment); });
 }
 
 }  // namespace

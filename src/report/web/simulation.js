@@ -239,7 +239,7 @@ function simulationPage(simulation) {
   const warning = overflow !== null &&
       element('p', {id: 'reason', class: 'card bad'},
               `Device ${overflow.device} overflows ${
-                  overflow.op ? `at ${overflow.op}` : 'from the start'}: ` +
+                  overflow.operator_name ? `at ${overflow.operator_name}` : 'from the start'}: ` +
                   `it needs ${formatExactSize(overflow.needed_bytes)}.`);
   return {
     status: overflow      ? 'does not fit' :

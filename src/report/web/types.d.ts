@@ -94,7 +94,7 @@ interface Simulation extends Assumptions {
   latency_seconds: number;
   samples_per_second: number;
   peak_bytes: number;
-  overflow: {device: number, op: string, seconds: number, needed_bytes: number}|null;
+  overflow: {device: number, operator_name: string, seconds: number, needed_bytes: number}|null;
   parallelism: Parallelism|null;
   devices: Device[];
   operators: {name: string, type: string, phase: string}[];

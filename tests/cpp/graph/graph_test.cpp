@@ -123,10 +123,10 @@ TEST(Functions, SeeStateAtOneAddressCountedOnce) {
 
   Plan trampled = found.plan;
   placement(trampled, "x", 2).offset = placement(trampled, "cache").offset;
-  EXPECT_THAT(check(graph, trampled),
+  EXPECT_THAT(verify(graph, trampled),
               ElementsAre(Field(&Violation::buffers, ElementsAre("cache", "x"))));
   placement(found.plan, "cache", 1).offset += 16;
-  EXPECT_THAT(check(graph, found.plan), Not(IsEmpty()));
+  EXPECT_THAT(verify(graph, found.plan), Not(IsEmpty()));
 
   graph.functions[1].tensors.back().shape = {{64}};
   EXPECT_THAT(refusal(graph), HasSubstr("the state \"cache\" has another size"));
@@ -250,9 +250,9 @@ TEST(DynamicShapes, OffsetsHoldForEverySmallerSize) {
   const Plan planned = plan(graph, at(512));
   EXPECT_TRUE(share_bytes(planned, "c", "y"));
   for (std::int64_t batch = 1; batch <= 512; ++batch) {
-    ASSERT_THAT(check(graph, planned, at(batch)), IsEmpty()) << batch;
+    ASSERT_THAT(verify(graph, planned, at(batch)), IsEmpty()) << batch;
   }
-  EXPECT_THAT(check(graph, planned, at(513)), Not(IsEmpty()));
+  EXPECT_THAT(verify(graph, planned, at(513)), Not(IsEmpty()));
 }
 
 TEST(DynamicShapes, MaximizeFindsTheLargestValueThatFits) {
@@ -304,7 +304,7 @@ TEST(Pools, TheMostUsedBytesGoToTheFastPool) {
   EXPECT_EQ(planned.arena_bytes, pools[0].bytes + pools[1].bytes);
 
   placement(planned, "pinned").pool = "psram";
-  EXPECT_THAT(check(crowd(size), planned, options)[0].message,
+  EXPECT_THAT(verify(crowd(size), planned, options)[0].message,
               HasSubstr("pinned to pool \"sram\""));
 }
 
@@ -323,12 +323,12 @@ TEST(Pools, AMissIsOnlyCalledInfeasibleWhenProved) {
 
 // tensorflow/tensorflow#43850
 TEST(Pools, NoChunkPassesTheCapAndAnOversizedTensorIsNamed) {
-  const Plan planned = plan(crowd(96), {.max_chunk_bytes = 208});
+  const Plan planned = plan(crowd(96), {.max_chunk = 208});
   EXPECT_EQ(planned.arena_bytes, 400);
   EXPECT_THAT(planned.functions[0].pools,
               ElementsAre(Field(&PoolPlan::bytes, 208), AllOf(Field(&PoolPlan::name, "default.1"),
                                                               Field(&PoolPlan::bytes, 192))));
-  const FunctionPlan refused = plan(crowd(96), {.max_chunk_bytes = 95}).functions[0];
+  const FunctionPlan refused = plan(crowd(96), {.max_chunk = 95}).functions[0];
   EXPECT_EQ(refused.status, Status::infeasible);
   EXPECT_THAT(refused.reason, HasSubstr("\"cold\" takes 96 bytes, 1 more than the 95 of a chunk"));
 }

@@ -78,7 +78,7 @@ TEST(RandomGraphs, RunCorrectlyAndNeverGrowWithMoreFreedom) {
         for (const Placement& piece : planned.buffers) {
           plain.buffers.push_back({piece.id, piece.lower, piece.upper, piece.size});
         }
-        ASSERT_THAT(check(plain, planned), testing::IsEmpty());
+        ASSERT_THAT(verify(plain, planned), testing::IsEmpty());
         ASSERT_TRUE(buffers_cover_tensors(planned));
       }
       totals.at(static_cast<std::size_t>(level)) += previous[1];
@@ -104,7 +104,7 @@ TEST(RandomGraphs, TheCheckerAcceptsNoMovedTensorThatChangesARun) {
       const Bytes near = tensors[random.below(tensors.size())].offset;
       const Bytes nudge = random.one_in(2) ? 0 : random.between(-8, 8);
       tensors[random.below(tensors.size())].offset = std::max<Bytes>(0, near + nudge);
-      if (!check(graph, moved, {.sharing = level}).empty()) {
+      if (!verify(graph, moved, {.sharing = level}).empty()) {
         ++rejected;
         continue;
       }
@@ -162,13 +162,13 @@ TEST(RandomGraphs, PoolsAndChunksKeepTheirLimits) {
     options.pools = {{.name = "fast", .alignment = 4, .capacity = 40 + seed % 60},
                      {.name = "slow"}};
     options.pins = {{"t0", "fast"}, {"t5", "slow"}};
-    if (seed % 5 < 2) options.max_chunk_bytes = 200;
+    if (seed % 5 < 2) options.max_chunk = 200;
     Plan planned = plan(graph, options, {.alignment = 1, .effort = 0.002, .threads = 1});
     ASSERT_THAT(planned.status, testing::AnyOf(Status::optimal, Status::feasible))
         << seed << planned.functions[0].reason;
     Bytes fast = 0;
     for (const PoolPlan& pool : planned.functions[0].pools) {
-      ASSERT_LE(pool.bytes, options.max_chunk_bytes.value_or(max_bytes)) << seed;
+      ASSERT_LE(pool.bytes, options.max_chunk.value_or(max_bytes)) << seed;
       if (pool.name.starts_with("fast")) fast += pool.bytes;
     }
     ASSERT_LE(fast, options.pools[0].capacity) << seed;
@@ -194,11 +194,11 @@ TEST(RandomGraphs, AnInterruptOrNoTimeStillGivesAValidPlan) {
   const GraphOptions options{.sharing = Sharing::overlap, .reorder = true};
   const Plan interrupted = plan(graph, options, {.interrupt = [] { return true; }});
   EXPECT_TRUE(interrupted.interrupted);
-  EXPECT_THAT(check(graph, interrupted, options), testing::IsEmpty());
+  EXPECT_THAT(verify(graph, interrupted, options), testing::IsEmpty());
   for (const double seconds : {0.0, 0.2}) {
     const Plan hurried = plan(graph, options, {.time_limit = seconds, .effort = 0.001});
     EXPECT_FALSE(hurried.interrupted);
-    EXPECT_THAT(check(graph, hurried, options), testing::IsEmpty());
+    EXPECT_THAT(verify(graph, hurried, options), testing::IsEmpty());
   }
 }
 

@@ -43,7 +43,7 @@ TEST(Levels, EachAllowsOneMoreKindOfSharing) {
          {Sharing::none, Sharing::views, Sharing::inplace, Sharing::overlap}) {
       const Bytes bytes = expected[static_cast<std::size_t>(level)];
       EXPECT_EQ(arena(graph, level), bytes);
-      EXPECT_EQ(check(graph, most, {.sharing = level}).empty(), bytes == most.arena_bytes);
+      EXPECT_EQ(verify(graph, most, {.sharing = level}).empty(), bytes == most.arena_bytes);
     }
   }
 }
@@ -137,7 +137,7 @@ TEST(Concat, ProducersWriteStraightIntoAContiguousOne) {
   Plan planned = plan_at(graph, Sharing::inplace);
   EXPECT_EQ(planned.arena_bytes, 128);
   std::swap(placement(planned, "a").offset, placement(planned, "b").offset);
-  EXPECT_THAT(check(graph, planned, {.sharing = Sharing::inplace}), Not(IsEmpty()));
+  EXPECT_THAT(verify(graph, planned, {.sharing = Sharing::inplace}), Not(IsEmpty()));
 }
 
 TEST(Concat, IsRefusedWhenStridedRepeatedOrLaterWritten) {
@@ -235,7 +235,7 @@ TEST(DeclaredViews, KeepTheirBaseAliveAndSeeWritesToIt) {
   EXPECT_TRUE(share_bytes(planned, "x", "column"));
   EXPECT_EQ(planned.arena_bytes, 664);
   planned.functions[0].order = {0, 1, 4, 2, 3};
-  EXPECT_THAT(check(graph, planned)[0].message, HasSubstr("operator 4 runs before operator 3"));
+  EXPECT_THAT(verify(graph, planned)[0].message, HasSubstr("operator 4 runs before operator 3"));
 }
 
 TEST(DeclaredViews, AreCopiedWhenThatTakesLess) {
@@ -375,11 +375,11 @@ TEST(Replay, RejectsAMalformedPlan) {
       {[](FunctionPlan& p) { p.name = "other"; }, "no function \"main\""},
   };
   const Plan good = plan(graph);
-  EXPECT_THAT(check(graph, good, {}, 16), IsEmpty());
+  EXPECT_THAT(verify(graph, good, {}, 16), IsEmpty());
   for (const auto& [damage, cause] : cases) {
     Plan bad = good;
     damage(bad.functions[0]);
-    const std::vector<Violation> violations = check(graph, bad, {}, 16);
+    const std::vector<Violation> violations = verify(graph, bad, {}, 16);
     ASSERT_THAT(violations, Not(IsEmpty())) << cause;
     EXPECT_THAT(violations[0].message, HasSubstr(cause));
   }

@@ -1,7 +1,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "memplan/graph_io.hpp"
+#include "io/documents.hpp"
+#include "memplan/io.hpp"
 
 namespace memplan {
 namespace {

@@ -4,7 +4,8 @@
 #include <map>
 #include <stdexcept>
 
-#include "memplan/check.hpp"
+#include "core/buffer_error.hpp"
+#include "memplan/verify.hpp"
 #include "pack/generate.hpp"
 
 namespace memplan::testing {
@@ -110,7 +111,7 @@ TEST(Members, EachGivesValidPlansThatTheSuiteMatches) {
     const Bytes best = plan(problem, {.effort = 0.01}).arena_bytes;
     for (const std::string& name : algorithm_names()) {
       const Plan result = plan(problem, {.algorithms = {name}, .effort = 0.001});
-      EXPECT_TRUE(check(problem, result.functions[0]).empty()) << name << " " << seed;
+      EXPECT_TRUE(verify(problem, result.functions[0]).empty()) << name << " " << seed;
       EXPECT_EQ(result.functions[0].algorithm, name);
       if (name.starts_with("executorch") || name.starts_with("greedy") || name == "tvm-tokens") {
         EXPECT_LE(best, result.arena_bytes) << name << " " << seed;

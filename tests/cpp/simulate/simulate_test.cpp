@@ -345,7 +345,7 @@ TEST(Capacity, NamesTheFirstOperatorAndDeviceToOverflow) {
   it.op("Quick", {"small"}, "early", 600, 1);
   const auto overflow = [&](Bytes capacity, std::optional<Bytes> overhead = {}) {
     return simulate(it.graph({}), {},
-                    {.costs = {{.seconds = 1, .type = "Slow"}}, .overhead_bytes = overhead}, {},
+                    {.costs = {{.seconds = 1, .type = "Slow"}}, .overhead = overhead}, {},
                     {.capacity = capacity})
         .overflow;
   };

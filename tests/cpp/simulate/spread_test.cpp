@@ -70,7 +70,7 @@ TEST(Report20, LiveReservedAndNonFrameworkBytesAreSeparate) {
   const Graph graph = training_chain(2, 1000);
   const SimulatedDevice plain = simulate(graph, {.stages = 2}).devices[0];
   const SimulatedDevice device =
-      simulate(graph, {.stages = 2}, {.overhead_bytes = 777}, {}, {.alignment = 512}).devices[0];
+      simulate(graph, {.stages = 2}, {.overhead = 777}, {}, {.alignment = 512}).devices[0];
   EXPECT_FALSE(plain.overhead_bytes);
   EXPECT_EQ(device.peak_bytes, plain.peak_bytes);
   EXPECT_GT(device.arena_bytes, device.peak_bytes);
@@ -264,7 +264,7 @@ TEST(Sweep, RanksThoseThatFitByThroughputAndMatchesSimulate) {
   const SweepEntry* previous = nullptr;
   for (const SweepEntry& entry : result.configurations) {
     const Simulation alone =
-        simulate(graph, entry.parallelism, {.batch = 8, .plan_arenas = false}, {}, limit);
+        simulate(graph, entry.parallelism, {.batch = 8, .arenas = false}, {}, limit);
     EXPECT_EQ(entry.latency_seconds, alone.latency_seconds);
     EXPECT_EQ(entry.peak_bytes, alone.peak_bytes);
     EXPECT_EQ(entry.fits, entry.peak_bytes <= *limit.capacity);

@@ -16,7 +16,7 @@ from executorch.exir import EdgeCompileConfig, schema, to_edge_transform_and_low
 from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
 
 import memplan
-from memplan.executorch import estimate_file
+from memplan.executorch import estimate
 from support import executorch_models as models
 from support.executorch_tools import Function, buffer_sizes, compile_with, lower
 
@@ -63,9 +63,9 @@ def runs_with(tmp_path_factory):
 @pytest.mark.parametrize("name", ["unet", "topk"])
 def test_method_and_temporary_memory_are_enough_and_tight(name, save, runs_with):
     path = save(program_of(name).buffer)
-    (method,) = estimate_file(path).functions
+    (method,) = estimate(path).functions
     kept, borrowed = method.method_memory, method.temporary_memory
-    assert (kept.status, borrowed.status) == ("estimated", "estimated")
+    assert (kept.certainty, borrowed.certainty) == ("estimated", "estimated")
     assert runs_with(path, kept.bytes, borrowed.bytes)
     assert not runs_with(path, kept.bytes * 98 // 100, borrowed.bytes)
     assert not runs_with(path, kept.bytes, borrowed.bytes - 1)
@@ -81,7 +81,7 @@ def test_the_report_lists_each_kind_of_memory_apart(save, cli):
     assert method["planned_buffers"] == [{"mem_id": 1, "device": "cpu:0", "bytes": size}]
     assert method["peak_live_bytes"] <= method["planned_bytes"] == size
     figures = [method[f"{kind}_memory"] for kind in ("planned", "method", "temporary")]
-    assert [(f["status"], f["bytes"]) for f in figures] == [
+    assert [(f["certainty"], f["bytes"]) for f in figures] == [
         ("exact", size),
         ("unknown", None),
         ("unknown", None),
@@ -115,7 +115,7 @@ def test_delegate_scratch_one_byte_over_the_capacity(save, cli, capfd):
     vela_kib = float(re.search(r"Total SRAM used +([\d.]+) KiB", capfd.readouterr().out)[1])
 
     path = save(edge.to_executorch().buffer)
-    (method,) = estimate_file(path).functions
+    (method,) = estimate(path).functions
     scratch = method.delegates[0].scratch_bytes
     assert scratch / 1024 == pytest.approx(vela_kib, abs=0.01)
     need = method.planned_bytes + method.method_memory.known_bytes + scratch
@@ -124,12 +124,12 @@ def test_delegate_scratch_one_byte_over_the_capacity(save, cli, capfd):
     over = cli("estimate", path, "--capacity", str(need - 1))
     assert over.returncode == 1
     assert f"{need:,} B. That is 1 B above the capacity of {need - 1:,} B" in over.stdout
-    report = json.loads(estimate_file(path, capacity=need - 1).to_json())
+    report = json.loads(estimate(path, capacity=need - 1).to_json())
     assert [report[f"{k}_bytes"] for k in ("needed", "capacity", "excess")] == [need, need - 1, 1]
 
 
 def test_reading_a_file_imports_no_framework(save):
-    script = "import sys, memplan.executorch as e; e.estimate_file(sys.argv[1]); "
+    script = "import sys, memplan.executorch as e; e.estimate(sys.argv[1]); "
     script += "sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script, save(program_of("topk").buffer)], check=True)
 
@@ -141,7 +141,7 @@ def edited(change):
 
 
 def test_a_name_cannot_send_control_codes_to_the_terminal(save):
-    report = estimate_file(save(edited(lambda method: setattr(method, "name", "é\x1b[2J"))))
+    report = estimate(save(edited(lambda method: setattr(method, "name", "é\x1b[2J"))))
     assert "Method é\\x1b[2J" in str(report)
     assert json.loads(report.to_json())["functions"][0]["name"] == "é\x1b[2J"
 
@@ -168,12 +168,12 @@ def repeat_a_long_list(method):
 )
 def test_a_bad_file_is_named_with_the_cause(data, message, save):
     with pytest.raises(memplan.InputError, match=f"model.pte: not a valid .*{re.escape(message)}"):
-        estimate_file(save(data()))
+        estimate(save(data()))
 
 
 def test_a_missing_file(tmp_path):
     with pytest.raises(memplan.InputError, match=r"absent\.pte: cannot read: No such file"):
-        estimate_file(tmp_path / "absent.pte")
+        estimate(tmp_path / "absent.pte")
 
 
 def test_a_damaged_file_gives_a_report_or_an_input_error(save):
@@ -184,7 +184,7 @@ def test_a_damaged_file_gives_a_report_or_an_input_error(save):
         for _ in range(rng.randint(1, 4)):
             data[rng.randrange(len(data))] = rng.choice([0, 1, 127, 255, rng.randrange(256)])
         try:
-            report = estimate_file(save(data))
+            report = estimate(save(data))
             outcomes.add(bool(str(report) and json.loads(report.to_json())))
         except memplan.InputError:
             outcomes.add(False)

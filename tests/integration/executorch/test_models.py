@@ -11,7 +11,7 @@ from executorch.exir.memory_planning import MemoryPlanningAlgorithmSuite, greedy
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.schema import DeviceType
 
-from memplan.executorch import estimate_file, memory_planning_algorithm, memory_planning_pass
+from memplan.executorch import estimate, memory_planning_algorithm, memory_planning_pass
 from support import executorch_models as models
 from support.executorch_tools import (
     Function,
@@ -89,7 +89,7 @@ def test_the_algorithm_in_a_suite_and_our_greedy(name, xnnpack):
 def test_the_estimate_recovers_the_live_peak_from_the_file(name, xnnpack, tmp_path):
     program, plan = planned(name, xnnpack)
     (tmp_path / "model.pte").write_bytes(program.buffer)
-    (method,) = estimate_file(tmp_path / "model.pte").functions
+    (method,) = estimate(tmp_path / "model.pte").functions
     assert method.planned_bytes == arena_bytes(program)
     bound = plan.lower_bound_bytes - (64 if xnnpack else 0)
     # The bound includes alignment, and keeps a region's operands and results throughout.
@@ -162,7 +162,7 @@ def test_each_device_has_its_own_arena(options, tmp_path):
     program = compile_with(stock("resnet18", False)[0], ReluOnDevice())
     verify(program)
     (tmp_path / "model.pte").write_bytes(program.buffer)
-    buffers = estimate_file(tmp_path / "model.pte").functions[0].planned_buffers
+    buffers = estimate(tmp_path / "model.pte").functions[0].planned_buffers
     assert [buffer.device for buffer in buffers] == ["cpu:0", "cuda:0"]
     assert [buffer.bytes for buffer in buffers] == [plan.arena_bytes for plan in planner.plans]
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from executorch.exir import to_edge
 
-from memplan.executorch import estimate_file, memory_planning_pass
+from memplan.executorch import estimate, memory_planning_pass
 from support.executorch_tools import (
     Function,
     arena_bytes,
@@ -55,7 +55,7 @@ def test_prefill_and_decode_share_one_cache(options, tmp_path):
     activations = [buffer_sizes(program, index)[1] for index in range(2)]
     assert [buffer_sizes(program, index)[2] for index in range(2)] == [CACHE_BYTES] * 2
     assert sorted(activations) == sorted(plan.arena_bytes for plan in planner.plans)
-    report = estimate_file(tmp_path / "model.pte")
+    report = estimate(tmp_path / "model.pte")
     assert max(m.planned_bytes for m in report.functions) == max(activations) + CACHE_BYTES
 
 

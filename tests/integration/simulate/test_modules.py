@@ -23,10 +23,10 @@ def weight_bytes(module):
 def test_one_device_agrees_with_the_estimate(build, inputs, training):
     graph = memplan.torch.trace(build(), inputs, training=training)
     estimate = memplan.estimate(graph, effort=0)
-    result = memplan.simulate(graph, plan_arenas=False)
+    result = memplan.simulate(graph, arenas=False)
     assert result.peak_bytes == estimate.weight_bytes + estimate.functions[0].peak_live_bytes
     assert not result.unmodelled
-    derived = memplan.simulate(graph, Parallelism(stages=2, microbatches=1), plan_arenas=False)
+    derived = memplan.simulate(graph, Parallelism(stages=2, microbatches=1), arenas=False)
     assert derived.peak_bytes < result.peak_bytes
 
 
@@ -35,7 +35,7 @@ def test_each_stage_has_the_weights_and_state_of_its_own_layers(foreach):
     module = decoder(layers=3)
     optimizer = functools.partial(torch.optim.Adam, foreach=foreach)
     graph = memplan.torch.trace(module, TOKENS, training=True, optimizer=optimizer)
-    result = memplan.simulate(graph, Parallelism(stage_layers=[2, 1, 3]), plan_arenas=False)
+    result = memplan.simulate(graph, Parallelism(stage_layers=[2, 1, 3]), arenas=False)
     for device, part in zip(result.devices, [module[:2], module[2:3], module[3:]], strict=True):
         assert device.peak_split.weights == pytest.approx(weight_bytes(part), abs=100)
         assert device.peak_split.optimizer_state == pytest.approx(2 * weight_bytes(part), abs=100)
@@ -46,7 +46,7 @@ def test_a_tied_weight_is_on_both_ends_and_its_gradient_skips_the_middle():
     module = decoder(layers=3, vocabulary=5000)
     module[-1].weight = module[0].weight
     graph = memplan.torch.trace(module, TOKENS, training=True)
-    result = memplan.simulate(graph, Parallelism(stage_layers=[2, 1, 3]), plan_arenas=False)
+    result = memplan.simulate(graph, Parallelism(stage_layers=[2, 1, 3]), arenas=False)
     first, middle, last = result.devices
     tied = module[0].weight.nbytes
     assert min(first.peak_split.gradients, last.peak_split.gradients) >= tied
@@ -60,7 +60,7 @@ def test_a_sweep_traces_each_size_once():
     entries = memplan.sweep(model, devices=2, **options).configurations
     assert {entry.microbatch_size for entry in entries} == {1, 2, 4}
     assert len({entry.parallelism.shard for entry in entries}) == 4
-    best = memplan.simulate(model, entries[0].parallelism, plan_arenas=False, **options)
+    best = memplan.simulate(model, entries[0].parallelism, arenas=False, **options)
     assert best.samples_per_second == entries[0].samples_per_second
     assert model.cache_info().misses == 3
 

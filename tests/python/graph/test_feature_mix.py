@@ -87,7 +87,7 @@ def test_plans_replay_and_respect_their_bounds(seed):
             {},
             {},
             {"external_inputs": True},
-            {"max_chunk_bytes": 4096},
+            {"max_chunk": 4096},
             {"pools": [Pool("fast", capacity=64), Pool("slow", base=5, padding=3)]},
             {"pools": [Pool("only", base=7, padding=9, alignment=4)]},
             {"pools": [Pool("objects", whole_objects=True), Pool("s")], "pins": {"cache": "s"}},

@@ -118,9 +118,9 @@ def test_ctrl_c_returns_the_configurations_that_are_done(executor):
 def test_corpus_models_have_cost_models_and_can_be_pipelined(corpus):
     for name, dims in [("light_resnet50", {}), ("vit_tiny_dynamo", {"batch": 1})]:
         path = corpus / "onnx" / f"{name}.onnx"
-        whole = memplan.simulate(path, dims=dims, plan_arenas=False)
+        whole = memplan.simulate(path, dims=dims, arenas=False)
         staged = memplan.simulate(
-            path, Parallelism(stages=4, microbatches=1), dims=dims, plan_arenas=False
+            path, Parallelism(stages=4, microbatches=1), dims=dims, arenas=False
         )
         assert not whole.unmodelled
         times = [device.compute_seconds for device in staged.devices]

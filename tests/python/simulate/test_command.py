@@ -43,7 +43,7 @@ def test_an_overflow_exits_with_1_and_names_its_operator_and_device(cli):
     assert cli("simulate", EXAMPLE, "--capacity", "1920000").returncode == 0
     completed = cli("simulate", EXAMPLE, "--capacity", "1920000", "--overhead", "1", "--json")
     overflow = document(completed, 1)["overflow"]
-    assert (overflow["device"], overflow["op"], overflow["needed_bytes"]) == (
+    assert (overflow["device"], overflow["operator_name"], overflow["needed_bytes"]) == (
         0,
         "MatMul#0",
         1920001,

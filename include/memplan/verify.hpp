@@ -21,7 +21,7 @@ struct Violation {
 ///
 /// This shares no logic with the planners. It takes O(n log n) time for n buffers and gaps, and
 /// stops at 100 violations.
-[[nodiscard]] std::vector<Violation> check(const Problem& problem, const FunctionPlan& plan,
-                                           Bytes alignment = 1);
+[[nodiscard]] std::vector<Violation> verify(const Problem& problem, const FunctionPlan& plan,
+                                            Bytes alignment = 1);
 
 }  // namespace memplan

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-__all__ = ["Function", "Graph", "Operator", "Overlap", "Region", "Rule", "Tensor", "View"]
+from memplan._problem import Pool
 
 Role = Literal["activation", "weight", "state", "gradient", "optimizer_state", "scratch"]
 Reuse = Literal["none", "view", "inplace", "concat", "split", "slice", "transpose"]
@@ -134,6 +134,8 @@ class Graph:
     _: dataclasses.KW_ONLY
     dims: Mapping[str, int] | None = None
     """Default values for symbols."""
+    pools: Sequence[Pool] = ()
+    """In order of preference. Empty means one pool with no limit."""
     rules: Mapping[str, Rule | Reuse] | None = None
     """The table of what each operator type may share. ``None`` means ONNX's."""
     fold_constants: bool = True
