@@ -37,8 +37,8 @@ class GraphInput : public Input {
     const std::vector<Pool> limits = pools(settings);
     complete(*plan, limits);
     return with_graph(settings, [&](const Graph& graph) {
-      return judge_totals(verify(graph, *plan, settings.graph, alignment(settings)), *plan, limits,
-                          settings.options.capacity);
+      return judge_totals(memplan::verify(graph, *plan, settings.graph, alignment(settings)), *plan,
+                          limits, settings.options.capacity);
     });
   }
 

@@ -52,8 +52,8 @@ class TableInput final : public Input {
       validate(problem);
       FunctionPlan& function = plan->functions.front();
       complete(function, problem);
-      return judge_totals(verify(problem, function, alignment(settings)), *plan, problem.pools,
-                          settings.options.capacity);
+      return judge_totals(memplan::verify(problem, function, alignment(settings)), *plan,
+                          problem.pools, settings.options.capacity);
     });
   }
 
