@@ -5,7 +5,9 @@ project(memplan VERSION 0.1.0 LANGUAGES CXX
 include(CMakeDependentOption)
 include(GNUInstallDirs)
 
-option(MEMPLAN_CORE_ONLY "Build only memplan::core, which needs no third-party library" OFF)
+string(COMPARE NOTEQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_subdirectory)
+option(MEMPLAN_CORE_ONLY "Build only memplan::core, which needs no third-party library"
+       ${is_subdirectory})
 cmake_dependent_option(MEMPLAN_BUILD_COMMAND "Build the memplan command"
                        ${PROJECT_IS_TOP_LEVEL} "NOT MEMPLAN_CORE_ONLY" OFF)
 cmake_dependent_option(MEMPLAN_BUILD_PYTHON "Build the Python module"

@@ -2,6 +2,8 @@
 RELEASE := build/release
 RELEASE_ARGS := -DMEMPLAN_BUILD_COMMAND=ON;-DMEMPLAN_BUILD_TESTS=ON;-DMEMPLAN_SELF_CONTAINED=OFF
 RELEASE_ARGS := $(RELEASE_ARGS);-DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+# WERROR=ON makes warnings errors. A newer compiler's should not stop a user.
+RELEASE_ARGS := $(RELEASE_ARGS);-DCMAKE_COMPILE_WARNING_AS_ERROR=$(or $(WERROR),OFF)
 STAMPS := build/stamps
 PIP_FLAGS := --quiet --disable-pip-version-check
 SYSTEM_PACKAGES := g++ libcli11-dev libflatbuffers-dev libfmt-dev libgmock-dev libgtest-dev \
