@@ -114,7 +114,9 @@ class ProgramEstimate:
         return "\n".join(lines)
 
 
-def estimate(path: str | os.PathLike[str], *, capacity: int | str | None = None) -> ProgramEstimate:
+def estimate(
+    program: str | os.PathLike[str], *, capacity: int | str | None = None
+) -> ProgramEstimate:
     """Report the memory of a `.pte` file, and compare it with `capacity` bytes if that is given.
 
     This reads the plan that the file holds. It runs nothing, and needs no ExecuTorch.
@@ -123,16 +125,16 @@ def estimate(path: str | os.PathLike[str], *, capacity: int | str | None = None)
     if capacity is not None and capacity < 0:
         raise memplan.InputError(f"capacity is {capacity}; it must not be negative")
     try:
-        with Path(path).open("rb") as file:
+        with Path(program).open("rb") as file:
             if os.fstat(file.fileno()).st_size == 0:
                 raise MalformedError("it is empty")
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 methods = read_methods(Source(data))
         return ProgramEstimate(tuple(map(_estimate, methods)), capacity)
     except OSError as error:
-        raise memplan.InputError(f"{path}: cannot read: {error.strerror}") from None
+        raise memplan.InputError(f"{program}: cannot read: {error.strerror}") from None
     except MalformedError as error:
-        raise memplan.InputError(f"{path}: not a valid ExecuTorch program: {error}") from None
+        raise memplan.InputError(f"{program}: not a valid ExecuTorch program: {error}") from None
 
 
 def _estimate(method: Method) -> MethodEstimate:

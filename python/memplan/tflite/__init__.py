@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 __all__ = ["ArenaEstimate", "Figure", "PlannedModel", "embed", "estimate", "measure"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class PlannedModel:
     """A model that holds an offline plan."""
 
@@ -35,7 +35,7 @@ class PlannedModel:
     """How its head compares with the stock one, and which builds may run it."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Figure:
     """A number of bytes, which is ``None`` if it is unknown."""
 
@@ -43,7 +43,7 @@ class Figure:
     certainty: Literal["exact", "estimated", "unknown"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ArenaEstimate:
     """The parts of an arena. :func:`memplan.estimate` gives the figures of the tensors."""
 
@@ -66,7 +66,7 @@ class ArenaEstimate:
 def embed(model: StrPath, plan: Plan, **options: Unpack[Options]) -> PlannedModel:
     """Return the model with ``plan`` in it. Pass the options that the plan was made with."""
     file, notes = _core.rewrite(_model_path(model), plan, _options.normalize(options))
-    return PlannedModel(file, notes)
+    return PlannedModel(file=file, notes=notes)
 
 
 def estimate(model: StrPath, **options: Unpack[Options]) -> ArenaEstimate:
@@ -79,7 +79,7 @@ def estimate(model: StrPath, **options: Unpack[Options]) -> ArenaEstimate:
     return ArenaEstimate(kernels=report["kernels"], notes=tuple(report["notes"]), **figures)
 
 
-def measure(model: bytes) -> dict[str, int]:
+def measure(model: StrPath | bytes) -> dict[str, int]:
     """Load a model in TFLite Micro on this machine, in another process, and return what it needs.
 
     The keys are ``head_bytes``, ``persistent_bytes`` and ``minimum_arena_bytes``, which is the
@@ -87,8 +87,9 @@ def measure(model: bytes) -> dict[str, int]:
     """
     if importlib.util.find_spec("tflite_micro") is None:
         raise InputError("measuring needs TFLite Micro itself; run: pip install tflite-micro")
+    file = model if isinstance(model, bytes) else Path(model).read_bytes()
     command = [sys.executable, str(Path(__file__).with_name("_probe.py"))]
-    probe = subprocess.run(command, input=model, capture_output=True, check=False)
+    probe = subprocess.run(command, input=file, capture_output=True, check=False)
     if probe.returncode != 0:
         cause = probe.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise InputError(f"TFLite Micro could not be started: {cause}")

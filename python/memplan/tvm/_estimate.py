@@ -17,7 +17,7 @@ from ._problem import to_problem
 from ._trace import Allocation, Trace, trace
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FunctionEstimate:
     """One Relax function. Parameters, constants and the scratch space of kernels are left out."""
 
@@ -55,7 +55,7 @@ class FunctionEstimate:
         return "\n  ".join([self.name, *lines])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Estimate:
     """The Relax functions of a module, in order of name."""
 
@@ -121,4 +121,4 @@ def estimate(mod: tvm.IRModule) -> Estimate:
                 stacklevel=2,
             )
         functions.append(_function(mod, str(name.name_hint), function))
-    return Estimate(tuple(functions))
+    return Estimate(functions=tuple(functions))

@@ -18,6 +18,7 @@ from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
 import memplan
 from memplan.executorch import estimate
 from support import executorch_models as models
+from support import schemas
 from support.executorch_tools import Function, buffer_sizes, compile_with, lower
 
 
@@ -74,7 +75,7 @@ def test_method_and_temporary_memory_are_enough_and_tight(name, save, runs_with)
 def test_the_report_lists_each_kind_of_memory_apart(save, cli):
     program = program_of("unet+xnnpack")
     path = save(program.buffer)
-    report = json.loads(cli("estimate", path, "--json").stdout)
+    report = schemas.validate(json.loads(cli("estimate", path, "--json").stdout))
     (method,) = report["functions"]
     size = buffer_sizes(program)[1]
     assert method["name"] == "forward"
@@ -124,7 +125,7 @@ def test_delegate_scratch_one_byte_over_the_capacity(save, cli, capfd):
     over = cli("estimate", path, "--capacity", str(need - 1))
     assert over.returncode == 1
     assert f"{need:,} B. That is 1 B above the capacity of {need - 1:,} B" in over.stdout
-    report = json.loads(estimate(path, capacity=need - 1).to_json())
+    report = schemas.validate(json.loads(estimate(path, capacity=need - 1).to_json()))
     assert [report[f"{k}_bytes"] for k in ("needed", "capacity", "excess")] == [need, need - 1, 1]
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import memplan
 from memplan import tflite
+from support import schemas
 from support import tflite_zoo as zoo
 from support.tflite_models import Net, offsets_of, pack, unpack
 from support.tflite_runtime import arena, head, outputs
@@ -149,7 +150,7 @@ def test_kernel_profiles_differ_in_scratch_and_state_but_not_in_tensors(saved, c
 def test_start_up_memory_can_decide_the_arena(saved, cli):
     path = saved(zoo.chain(200))
     result = cli("estimate", path, "--kernels", "reference", "--measure", "--json")
-    report = json.loads(result.stdout)["tflite_micro"]
+    report = schemas.validate(json.loads(result.stdout))["tflite_micro"]
     measured, predicted = report["measured"], report["minimum_arena"]["bytes"]
     assert measured["head_bytes"] == report["head"]["bytes"] == 32
     assert measured["head_bytes"] + measured["persistent_bytes"] + 10_000 < predicted

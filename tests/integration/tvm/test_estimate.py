@@ -9,6 +9,7 @@ from tvm import relax
 from tvm_layers import Net
 
 import memplan.tvm
+from support import schemas
 from support.relax_parity import assert_estimate_equals_tvms, assert_tokens_equal_tvms
 from support.relax_programs import STOCK, chain, random_program
 
@@ -35,7 +36,7 @@ def test_the_figures_of_a_chain_under_each_planner():
 def test_text_and_json():
     estimate = memplan.tvm.estimate(STOCK(chain(1024, 64, 32, 2048, 16).module))
     assert re.search(r"as planned +2,160 bytes in 4 ", str(estimate))
-    assert json.loads(estimate.to_json())["functions"][0]["planned_bytes"] == 2160
+    assert schemas.validate(json.loads(estimate.to_json()))["functions"][0]["planned_bytes"] == 2160
 
 
 def test_bounded_tensors_count_in_the_peak_at_their_largest():
