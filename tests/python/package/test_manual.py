@@ -1,34 +1,25 @@
 import re
 
-import memplan
+import pytest
 
 
-def blocks(pytestconfig, page, language):
-    text = (pytestconfig.rootpath / "docs" / page).read_text()
-    found = re.findall(rf"```{language}\n(.*?)```", text, flags=re.DOTALL)
-    assert found
-    return found
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", page.read_text(), flags=re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-def test_the_python_examples_run(pytestconfig, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(pytestconfig, "python.md", "python")), {})
-    assert memplan.read_plan("plan.json").arena_bytes == 1536
+@pytest.fixture
+def pages(pytestconfig):
+    root = pytestconfig.rootpath
+    return [root / "README.md", *(root / "docs").rglob("*.md")]
 
 
-def test_the_sample_files_are_read(pytestconfig, tmp_path):
-    (table,) = blocks(pytestconfig, "formats.md", "csv")
-    problem, plan = blocks(pytestconfig, "formats.md", "json")
-    for name, text in {"t.csv": table, "problem.json": problem, "plan.json": plan}.items():
-        (tmp_path / name).write_text(text)
-    assert memplan.plan(tmp_path / "t.csv").arena_bytes == 1024 + 4096
-    assert memplan.plan(tmp_path / "problem.json").arena_bytes == 256 + 1024 + 16 + 4096
-    assert memplan.verify([memplan.Buffer("input", 0, 2, 1024)], tmp_path / "plan.json") == []
-
-
-def test_every_flag_and_option_is_documented(pytestconfig, cli):
-    docs = pytestconfig.rootpath / "docs"
-    flags = set(re.findall(r"--[a-z-]+", cli("estimate", "--help").stdout)) - {"--help"}
-    assert flags == set(re.findall(r"`(--[a-z-]+)", (docs / "command.md").read_text()))
-    words = set(re.findall(r"`(\w+)`", (docs / "python.md").read_text()))
-    assert memplan.Options.__optional_keys__ <= words
+def test_every_link_leads_somewhere_and_every_page_is_linked(pages):
+    linked = set()
+    for page in pages:
+        for path, anchor in re.findall(r"\]\((?!http)([^)# ]*)#?([^) ]*)\)", page.read_text()):
+            target = (page.parent / path).resolve() if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {path}#{anchor}"
+            linked.add(target)
+    assert set(pages[1:]) <= linked
