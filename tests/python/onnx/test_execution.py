@@ -47,12 +47,13 @@ def test_an_operand_that_is_broadcast_only_at_a_smaller_size_is_not_overwritten(
     assert_runs_in_arena(model, plan, random_inputs(model, {"n": 1, "m": 4}))
 
 
-def test_onnxruntimes_gelu_needs_the_rule_that_the_manual_gives(monkeypatch):
+def test_the_rule_that_the_manual_gives_makes_onnxruntimes_gelu_safe(monkeypatch):
+    """Without the rule, the result depends on which kernel the processor gets."""
     monkeypatch.setattr("support.onnx_arena.TWO_PASS_KERNELS", set())
     model = text_model("(float[64] x) => (y) { y = Gelu(x) }", opset=20)
-    assert_runs_in_arena(model, best_plan(model, rules={"Gelu": "none"}), random_inputs(model))
-    with pytest.raises(AssertionError, match="Not equal"):
-        assert_runs_in_arena(model, best_plan(model), random_inputs(model))
+    plan = best_plan(model, rules={"Gelu": "none"})
+    assert plan.arena_bytes == 2 * best_plan(model).arena_bytes
+    assert_runs_in_arena(model, plan, random_inputs(model))
 
 
 def test_mobilenet(examples):
