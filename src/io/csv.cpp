@@ -48,7 +48,8 @@ bool CsvReader::next(Cells& cells) {
     skip_spaces();
     cells.push_back(unguard(text_.starts_with('"') ? take_quoted() : take_plain()));
     if (cells.size() > max_columns) {
-      throw InputError("the row has more than " + std::to_string(max_columns) + " cells");
+      throw InputError("the row has more than " + std::to_string(max_columns) +
+                       " cells, the limit");
     }
     if (!text_.starts_with(delimiter_)) break;
     text_.remove_prefix(1);

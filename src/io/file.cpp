@@ -10,7 +10,7 @@
 #include <system_error>
 #include <utility>
 
-#include "memplan/error.hpp"
+#include "io/place.hpp"
 
 namespace memplan::io {
 namespace {
@@ -58,14 +58,19 @@ class Descriptor {
   int fd_;
 };
 
+/// Follows symbolic links, even to a file that does not exist yet. They must form no loop, which
+/// check_writable() refuses.
+fs::path final_target(fs::path path) {
+  while (fs::is_symlink(path)) path = path.parent_path() / fs::read_symlink(path);
+  return path;
+}
+
 void replace_file(const fs::path& path, std::string_view contents) {
-  const bool exists = fs::exists(path);
-  if (exists && ::access(path.c_str(), W_OK) != 0) throw_errno();
   const fs::path draft =
       path.parent_path() / fmt::format(".memplan-{:08x}", std::random_device{}());
   Descriptor file(draft, O_WRONLY | O_CREAT | O_EXCL);
   try {
-    if (exists) fs::permissions(draft, fs::status(path).permissions());
+    if (fs::exists(path)) fs::permissions(draft, fs::status(path).permissions());
     file.write(contents);
     file.commit();
     fs::rename(draft, path);
@@ -73,6 +78,18 @@ void replace_file(const fs::path& path, std::string_view contents) {
     ::unlink(draft.c_str());
     throw;
   }
+}
+
+/// Runs `work`, and turns its failure into an InputError about writing `path`.
+template <typename Work>
+void writing(const fs::path& path, const Work& work) {
+  at_place(path.string() + ": cannot write", [&] {
+    try {
+      work();
+    } catch (const std::system_error& error) {
+      throw InputError(error.code().message());
+    }
+  });
 }
 
 }  // namespace
@@ -98,16 +115,31 @@ std::string read_file(const fs::path& path, std::uintmax_t limit) {
   }
 }
 
+bool is_stream(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_other(path, ignored);
+}
+
+void check_writable(const fs::path& path) {
+  writing(path, [&] {
+    if (fs::is_directory(path)) throw InputError("it is a folder");
+    if (fs::exists(path) && ::access(path.c_str(), W_OK) != 0) throw_errno();
+    if (is_stream(path)) return;
+    const fs::path folder = fs::absolute(final_target(path)).parent_path();
+    if (!fs::is_directory(folder)) throw InputError("its folder does not exist");
+    if (::access(folder.c_str(), W_OK) != 0) throw InputError("its folder is read-only");
+  });
+}
+
 void write_file(const fs::path& path, std::string_view contents) {
-  try {
-    if (fs::exists(path) && !fs::is_regular_file(path)) {
-      Descriptor(path, O_WRONLY).write(contents);  // A pipe or a device must not be replaced.
+  check_writable(path);
+  writing(path, [&] {
+    if (is_stream(path)) {
+      Descriptor(path, O_WRONLY).write(contents);
     } else {
-      replace_file(fs::weakly_canonical(path), contents);
+      replace_file(final_target(path), contents);
     }
-  } catch (const std::system_error& error) {
-    throw InputError(fmt::format("{}: cannot write: {}", path.string(), error.code().message()));
-  }
+  });
 }
 
 }  // namespace memplan::io

@@ -14,6 +14,12 @@ inline constexpr std::uintmax_t max_file_bytes = std::uintmax_t{2} << 30;
 [[nodiscard]] std::string read_file(const std::filesystem::path& path,
                                     std::uintmax_t limit = max_file_bytes);
 
+/// Whether `path` is a pipe or a device, which is written in place and can be read only once.
+[[nodiscard]] bool is_stream(const std::filesystem::path& path);
+
+/// Throws InputError if write_file() is sure to fail.
+void check_writable(const std::filesystem::path& path);
+
 /// Writes `contents` whole or not at all: on failure this throws InputError, and a file that was at
 /// `path` is untouched. A symbolic link is followed, and a replaced file keeps its permissions.
 void write_file(const std::filesystem::path& path, std::string_view contents);

@@ -1,7 +1,5 @@
 // Reads the JSON form of a graph, which docs/graphs.md describes.
 
-#include <type_traits>
-
 #include "core/names.hpp"
 #include "io/documents.hpp"
 #include "io/graph_json.hpp"
@@ -14,40 +12,8 @@ namespace {
 
 using io::JsonNode;
 
-/// Gives an error from `parse` the node's place.
-template <typename Parse>
-auto parse_at(const JsonNode& node, Parse parse) {
-  const std::string name = node.string();
-  try {
-    return parse(name);
-  } catch (const InputError& error) {
-    node.fail(error.what());
-  }
-}
-
-std::size_t read_index(const JsonNode& node) {
-  const std::int64_t value = node.integer();
-  if (value < 0) node.fail("a position must not be negative");
-  return static_cast<std::size_t>(value);
-}
-
-template <typename Read>
-auto read_list(const JsonNode& node, std::string_view key, Read read) {
-  std::vector<std::invoke_result_t<Read, const JsonNode&>> values;
-  const std::vector<JsonNode> elements = node.list(key);
-  values.reserve(elements.size());
-  for (const JsonNode& element : elements) values.push_back(std::invoke(read, element));
-  return values;
-}
-
 std::vector<std::string> read_names(const JsonNode& node, std::string_view key) {
-  return read_list(node, key, &JsonNode::string);
-}
-
-/// Leaves `value` as it is if the member is absent.
-template <typename T, typename Read>
-void read_member(const JsonNode& node, std::string_view key, T& value, Read read) {
-  if (const auto member = node.find(key)) value = std::invoke(read, *member);
+  return node.list(key, &JsonNode::string);
 }
 
 Dim read_dim(const JsonNode& node) {
@@ -60,9 +26,8 @@ Dim read_dim(const JsonNode& node) {
 
 View read_view(const JsonNode& node) {
   node.refuse_misspellings({"base", "offset", "strides"});
-  View view{.base = node["base"].string(),
-            .strides = read_list(node, "strides", &JsonNode::integer)};
-  read_member(node, "offset", view.offset, &JsonNode::bytes);
+  View view{.base = node["base"].string(), .strides = node.list("strides", &JsonNode::integer)};
+  node.read("offset", view.offset, &JsonNode::bytes);
   return view;
 }
 
@@ -70,37 +35,42 @@ Tensor read_tensor(const JsonNode& node) {
   node.refuse_misspellings({"name", "dtype", "shape", "role", "device", "bytes", "dynamic",
                             "external", "pool", "offset", "alignment", "view", "unknown_reason"});
   Tensor tensor{.name = node["name"].string()};
-  read_member(node, "dtype", tensor.dtype, &JsonNode::string);
-  if (node.find("shape")) tensor.shape = read_list(node, "shape", read_dim);
-  if (const auto role = node.find("role")) tensor.role = parse_at(*role, parse_role);
+  node.read("dtype", tensor.dtype, &JsonNode::string);
+  if (node.find("shape")) tensor.shape = node.list("shape", read_dim);
+  if (const auto role = node.find("role")) tensor.role = role->converted(parse_role);
   if (const auto device = node.find("device")) {
     const std::int64_t number = device->integer();
     if (number < 0 || number > 1'000'000) device->fail("a device must be from 0 to 1000000");
     tensor.device = static_cast<int>(number);
   }
-  read_member(node, "bytes", tensor.bytes, &JsonNode::bytes);
-  read_member(node, "dynamic", tensor.dynamic, &JsonNode::boolean);
-  read_member(node, "external", tensor.external, &JsonNode::boolean);
-  read_member(node, "pool", tensor.pool, &JsonNode::string);
-  read_member(node, "offset", tensor.offset, &JsonNode::bytes);
-  read_member(node, "alignment", tensor.alignment, &JsonNode::bytes);
-  read_member(node, "view", tensor.view, read_view);
-  read_member(node, "unknown_reason", tensor.unknown_reason, &JsonNode::string);
+  node.read("bytes", tensor.bytes, &JsonNode::bytes);
+  node.read("dynamic", tensor.dynamic, &JsonNode::boolean);
+  node.read("external", tensor.external, &JsonNode::boolean);
+  node.read("pool", tensor.pool, &JsonNode::string);
+  node.read("offset", tensor.offset, &JsonNode::bytes);
+  node.read("alignment", tensor.alignment, &JsonNode::bytes);
+  node.read("view", tensor.view, read_view);
+  node.read("unknown_reason", tensor.unknown_reason, &JsonNode::string);
   return tensor;
 }
 
 Rule read_rule(const JsonNode& node) {
-  if (node.is_string()) return {.reuse = parse_at(node, parse_reuse)};
+  if (node.is_string()) return {.reuse = node.converted(parse_reuse)};
   node.refuse_misspellings({"reuse", "inputs", "side_effects"});
-  Rule rule{.inputs = read_list(node, "inputs", read_index)};
-  if (const auto reuse = node.find("reuse")) rule.reuse = parse_at(*reuse, parse_reuse);
-  read_member(node, "side_effects", rule.side_effects, &JsonNode::boolean);
+  Rule rule{.inputs = node.list("inputs", &JsonNode::index)};
+  if (const auto reuse = node.find("reuse")) rule.reuse = reuse->converted(parse_reuse);
+  node.read("side_effects", rule.side_effects, &JsonNode::boolean);
   return rule;
 }
 
+/// The members that open a document are no operator types.
 Rules read_rule_table(const JsonNode& node) {
   Rules rules;
-  for (const auto& [type, rule] : node.members()) rules.emplace(type, read_rule(rule));
+  for (const auto& [type, rule] : node.members()) {
+    const std::string key = io::lowercase(type);
+    if (key == "format" || key == "version" || key == "$schema") continue;
+    rules.emplace(type, read_rule(rule));
+  }
   return rules;
 }
 
@@ -120,14 +90,14 @@ std::optional<Attribute> read_attribute(const JsonNode& node) {
 }
 
 Overlap read_overlap(const JsonNode& node) {
-  return {read_index(node["input"]), node["distance"].bytes()};
+  return {node["input"].index(), node["distance"].bytes()};
 }
 
 Operator read_operator(const JsonNode& node, std::vector<Tensor>& tensors);
 
 std::vector<Operator> read_operators(const JsonNode& node, std::vector<Tensor>& tensors) {
   for (const JsonNode& tensor : node.list("tensors")) tensors.push_back(read_tensor(tensor));
-  return read_list(node, "ops", [&](const JsonNode& op) { return read_operator(op, tensors); });
+  return node.list("ops", [&](const JsonNode& op) { return read_operator(op, tensors); });
 }
 
 /// A region may declare tensors too. They join those of its function.
@@ -136,7 +106,7 @@ Region read_region(const JsonNode& node, std::vector<Tensor>& tensors) {
   Region region{.inputs = read_names(node, "inputs"),
                 .outputs = read_names(node, "outputs"),
                 .ops = read_operators(node, tensors)};
-  read_member(node, "name", region.name, &JsonNode::string);
+  node.read("name", region.name, &JsonNode::string);
   return region;
 }
 
@@ -148,13 +118,13 @@ Operator read_operator(const JsonNode& node, std::vector<Tensor>& tensors) {
               .inputs = read_names(node, "inputs"),
               .outputs = read_names(node, "outputs"),
               .mutates = read_names(node, "mutates"),
-              .after = read_list(node, "after", read_index),
-              .overlaps = read_list(node, "overlaps", read_overlap)};
-  read_member(node, "name", op.name, &JsonNode::string);
-  read_member(node, "loop", op.loop, &JsonNode::boolean);
-  read_member(node, "side_effects", op.side_effects, &JsonNode::boolean);
-  read_member(node, "scratch_bytes", op.scratch_bytes, &JsonNode::bytes);
-  read_member(node, "rule", op.rule, read_rule);
+              .after = node.list("after", &JsonNode::index),
+              .overlaps = node.list("overlaps", read_overlap)};
+  node.read("name", op.name, &JsonNode::string);
+  node.read("loop", op.loop, &JsonNode::boolean);
+  node.read("side_effects", op.side_effects, &JsonNode::boolean);
+  node.read("scratch_bytes", op.scratch_bytes, &JsonNode::bytes);
+  node.read("rule", op.rule, read_rule);
   if (const auto attributes = node.find("attributes")) {
     for (const auto& [name, value] : attributes->members()) {
       if (auto attribute = read_attribute(value))
@@ -169,7 +139,7 @@ Operator read_operator(const JsonNode& node, std::vector<Tensor>& tensors) {
 Function read_function(const JsonNode& node) {
   node.refuse_misspellings({"name", "tensors", "inputs", "outputs", "ops"});
   Function function{.inputs = read_names(node, "inputs"), .outputs = read_names(node, "outputs")};
-  read_member(node, "name", function.name, &JsonNode::string);
+  node.read("name", function.name, &JsonNode::string);
   function.ops = read_operators(node, function.tensors);
   return function;
 }
@@ -180,16 +150,15 @@ Graph io::graph_from_json(const JsonNode& root) {
   root.expect_format("memplan.graph");
   root.refuse_misspellings(
       {"format", "version", "functions", "dims", "pools", "rules", "fold_constants", "notes"});
-  Graph graph{.pools = read_list(root, "pools", io::pool_from_json),
-              .notes = read_names(root, "notes")};
+  Graph graph{.pools = root.list("pools", io::pool_from_json), .notes = read_names(root, "notes")};
   for (const JsonNode& function : root["functions"].elements()) {
     graph.functions.push_back(read_function(function));
   }
   if (const auto dims = root.find("dims")) {
     for (const auto& [symbol, value] : dims->members()) graph.dims.emplace(symbol, value.integer());
   }
-  read_member(root, "rules", graph.rules, read_rule_table);
-  read_member(root, "fold_constants", graph.fold_constants, &JsonNode::boolean);
+  root.read("rules", graph.rules, read_rule_table);
+  root.read("fold_constants", graph.fold_constants, &JsonNode::boolean);
   return graph;
 }
 
@@ -206,7 +175,9 @@ Rules read_rules(const std::filesystem::path& path) {
 }
 
 Rules parse_rules_json(std::string_view text, std::string_view source) {
-  return read_rule_table(JsonNode::parse(text, source));
+  const JsonNode root = JsonNode::parse(text, source);
+  root.expect_format("memplan.rules");
+  return read_rule_table(root);
 }
 
 }  // namespace memplan

@@ -120,10 +120,8 @@ void write_function_estimate(JsonWriter& json, const FunctionEstimate& function)
       .field("scratch_bytes", function.scratch_bytes)
       .field("peak_step", function.peak_step)
       .field("peak_operator", function.peak_operator);
-  json.key("peak_tensors").array(JsonWriter::lines, function.peak_tensors, [&](const auto& tensor) {
-    json.object(JsonWriter::one_line, [&] {
-      json.field("name", tensor.name).field("size", tensor.size).field("used", tensor.used);
-    });
+  json.rows("peak_tensors", function.peak_tensors, [&](const auto& tensor) {
+    json.field("name", tensor.name).field("size", tensor.size).field("used", tensor.used);
   });
   json.key("unknown_tensors").array(function.unknown_tensors);
 }

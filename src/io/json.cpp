@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "io/number.hpp"
@@ -16,7 +15,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-/// Builds the tree as the library does, but limits its depth and refuses repeated keys.
+/// Builds the tree as the library does, but limits its size and refuses repeated keys.
 class TreeBuilder final : public nlohmann::json_sax<Json> {
  public:
   explicit TreeBuilder(Json& root) : slot_(&root) {}
@@ -49,14 +48,24 @@ class TreeBuilder final : public nlohmann::json_sax<Json> {
 
  private:
   bool add(Json value) {
-    if (!open_.empty() && open_.back()->is_array()) slot_ = &open_.back()->emplace_back();
+    if (++values_ > max_json_values) {
+      throw InputError(fmt::format("the JSON has more than {} values, the limit", max_json_values));
+    }
+    if (!open_.empty() && open_.back()->is_array()) {
+      if (open_.back()->size() == max_json_elements) {
+        throw InputError(
+            fmt::format("an array has more than {} elements, the limit", max_json_elements));
+      }
+      slot_ = &open_.back()->emplace_back();
+    }
     *slot_ = std::move(value);
     return true;
   }
 
   bool open(Json container) {
     if (open_.size() == max_json_depth) {
-      throw InputError(fmt::format("the JSON is nested more than {} deep", max_json_depth));
+      throw InputError(
+          fmt::format("the JSON is nested more than {} deep, the limit", max_json_depth));
     }
     add(std::move(container));
     open_.push_back(slot_);
@@ -70,6 +79,7 @@ class TreeBuilder final : public nlohmann::json_sax<Json> {
 
   Json* slot_;
   std::vector<Json*> open_;
+  std::size_t values_ = 0;
 };
 
 /// Whether one insertion, deletion, replacement or swap of neighbours turns `a` into `b`.
@@ -78,6 +88,20 @@ bool is_one_edit_away(std::string_view a, std::string_view b) {
   while (!a.empty() && !b.empty() && a.back() == b.back()) a.remove_suffix(1), b.remove_suffix(1);
   const bool swapped = a.size() == 2 && b.size() == 2 && a[0] == b[1] && a[1] == b[0];
   return swapped || (a.size() <= 1 && b.size() <= 1);
+}
+
+/// The way from `from` to `target`, such as ".buffers[3].size"; nothing, if it is not inside. Only
+/// an error needs it, so nodes do not carry it.
+std::optional<std::string> path_to(const Json* target, const Json& from) {
+  if (&from == target) return "";
+  if (!from.is_structured()) return std::nullopt;
+  for (auto part = from.begin(); part != from.end(); ++part) {
+    const std::optional<std::string> rest = path_to(target, *part);
+    if (!rest) continue;
+    return from.is_array() ? fmt::format("[{}]{}", part - from.begin(), *rest)
+                           : fmt::format(".{}{}", printable(shorten(part.key(), 80)), *rest);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -96,7 +120,7 @@ JsonNode JsonNode::parse(std::string_view text, std::string_view source) {
     Json::sax_parse(text, &builder, Json::input_format_t::json, /*strict=*/true,
                     /*ignore_comments=*/true);
   });
-  return {document, document->root, ""};
+  return {document, document->root};
 }
 
 bool JsonNode::is_array() const { return value_->is_array(); }
@@ -112,18 +136,16 @@ bool JsonNode::boolean() const {
 }
 
 double JsonNode::number() const {
+  if (is_string()) {
+    const Json inner = Json::parse(string(), nullptr, /*allow_exceptions=*/false);
+    if (inner.is_number()) return inner.get<double>();
+  }
   expect(value_->is_number(), "a number");
   return value_->get<double>();
 }
 
 std::int64_t JsonNode::integer() const {
-  if (is_string()) {
-    try {
-      return parse_integer(string());
-    } catch (const InputError& error) {
-      fail(error.what());
-    }
-  }
+  if (is_string()) return converted(parse_integer);
   expect(value_->is_number() && std::trunc(number()) == number(), "a whole number");
   if (value_->is_number_float() ? std::abs(number()) >= 0x1p53
                                 : value_->is_number_unsigned() &&
@@ -133,13 +155,14 @@ std::int64_t JsonNode::integer() const {
   return value_->get<std::int64_t>();
 }
 
+std::size_t JsonNode::index() const {
+  expect(integer() >= 0, "0 or more");
+  return static_cast<std::size_t>(integer());
+}
+
 Bytes JsonNode::bytes() const {
   if (!is_string()) return integer();
-  try {
-    return parse_size(string(), DecimalUnits::refuse);
-  } catch (const InputError& error) {
-    fail(error.what());
-  }
+  return converted([](std::string_view text) { return parse_size(text, DecimalUnits::refuse); });
 }
 
 std::string JsonNode::string() const {
@@ -152,9 +175,7 @@ std::vector<JsonNode> JsonNode::elements() const {
   expect(is_array(), "an array");
   std::vector<JsonNode> nodes;
   nodes.reserve(value_->size());
-  for (const Json& element : *value_) {
-    nodes.push_back({document_, element, fmt::format("{}[{}]", path_, nodes.size())});
-  }
+  for (const Json& element : *value_) nodes.push_back({document_, element});
   return nodes;
 }
 
@@ -162,7 +183,7 @@ std::vector<std::pair<std::string, JsonNode>> JsonNode::members() const {
   expect(is_object(), "an object");
   std::vector<std::pair<std::string, JsonNode>> nodes;
   for (const auto& [name, value] : value_->get_ref<const Json::object_t&>()) {
-    nodes.emplace_back(name, member(printable(shorten(name, 80)), value));
+    nodes.emplace_back(name, JsonNode(document_, value));
   }
   return nodes;
 }
@@ -173,7 +194,7 @@ std::optional<JsonNode> JsonNode::find(std::string_view key) const {
   for (const auto& [name, value] : value_->get_ref<const Json::object_t&>()) {
     if (name.size() != key.size() || value.is_null() || lowercase(name) != key) continue;
     if (found) fail(fmt::format("the key {} appears twice", cite(key)));
-    found = member(key, value);
+    found = JsonNode(document_, value);
   }
   return found;
 }
@@ -191,12 +212,15 @@ std::vector<JsonNode> JsonNode::list(std::string_view key) const {
 
 void JsonNode::refuse_misspellings(std::initializer_list<std::string_view> keys) const {
   expect(is_object(), "an object");
+  std::vector<std::string_view> unknown;
   for (const auto& member : value_->get_ref<const Json::object_t&>()) {
-    const std::string name = lowercase(member.first);
-    if (std::ranges::find(keys, name) != keys.end()) continue;
-    for (const std::string_view key : keys) {
-      if (!is_one_edit_away(trim(name), key) || find(key)) continue;
-      fail(fmt::format("unknown key {}; did you mean {}?", cite(member.first), cite(key)));
+    if (std::ranges::count(keys, lowercase(member.first)) == 0) unknown.push_back(member.first);
+  }
+  for (const std::string_view key : keys) {
+    if (unknown.empty() || find(key)) continue;
+    for (const std::string_view name : unknown) {
+      if (!is_one_edit_away(lowercase(trim(name)), key)) continue;
+      fail(fmt::format("unknown key {}; did you mean {}?", cite(name), cite(key)));
     }
   }
 }
@@ -213,12 +237,10 @@ void JsonNode::expect_format(std::string_view format) const {
 }
 
 void JsonNode::fail(std::string_view cause) const {
+  std::string path = path_to(value_, document_->root).value_or("");
+  if (path.starts_with('.')) path.erase(0, 1);
   throw InputError(
-      fmt::format("{}: {}{}{}", document_->source, path_, path_.empty() ? "" : ": ", cause));
-}
-
-JsonNode JsonNode::member(std::string_view key, const Json& value) const {
-  return {document_, value, path_ + (path_.empty() ? "" : ".") + std::string(key)};
+      fmt::format("{}: {}{}{}", document_->source, path, path.empty() ? "" : ": ", cause));
 }
 
 void JsonNode::expect(bool found, std::string_view kind) const {

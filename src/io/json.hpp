@@ -4,12 +4,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -18,6 +20,8 @@
 namespace memplan::io {
 
 inline constexpr std::size_t max_json_depth = 512;
+inline constexpr std::size_t max_json_elements = 10'000'000;
+inline constexpr std::size_t max_json_values = 50'000'000;
 
 /// The version of the documents that this release writes, and the newest that it reads.
 inline constexpr std::int64_t format_version = 1;
@@ -37,13 +41,27 @@ class JsonNode {
   [[nodiscard]] bool is_boolean() const;
 
   [[nodiscard]] bool boolean() const;
+  /// Also takes "1.5e9".
   [[nodiscard]] double number() const;
   /// Also takes 1024.0 and "1024".
   [[nodiscard]] std::int64_t integer() const;
+  /// An integer that is not negative.
+  [[nodiscard]] std::size_t index() const;
   /// Also takes "256KiB".
   [[nodiscard]] Bytes bytes() const;
   /// Also takes an integer, as its digits.
   [[nodiscard]] std::string string() const;
+
+  /// Returns `convert(string())`. If that throws InputError, the message gets this node's place.
+  template <typename Convert>
+  [[nodiscard]] auto converted(const Convert& convert) const {
+    const std::string text = string();
+    try {
+      return convert(text);
+    } catch (const InputError& error) {
+      fail(error.what());
+    }
+  }
 
   [[nodiscard]] std::vector<JsonNode> elements() const;
   [[nodiscard]] std::vector<std::pair<std::string, JsonNode>> members() const;
@@ -53,6 +71,22 @@ class JsonNode {
   [[nodiscard]] JsonNode operator[](std::string_view key) const;
   /// The elements of an array member; none if it is absent.
   [[nodiscard]] std::vector<JsonNode> list(std::string_view key) const;
+
+  /// What `reader` makes of each of those elements.
+  template <typename Reader>
+  [[nodiscard]] auto list(std::string_view key, const Reader& reader) const {
+    const std::vector<JsonNode> nodes = list(key);
+    std::vector<std::invoke_result_t<Reader, const JsonNode&>> values;
+    values.reserve(nodes.size());
+    for (const JsonNode& node : nodes) values.push_back(std::invoke(reader, node));
+    return values;
+  }
+
+  /// Sets `value` to what `reader` makes of a member, unless that is absent.
+  template <typename T, typename Reader>
+  void read(std::string_view key, T& value, const Reader& reader) const {
+    if (const auto found = find(key)) value = std::invoke(reader, *found);
+  }
 
   /// Members besides `keys` are the user's own and are ignored, unless one looks like a misspelling
   /// of an absent key: ignoring that would silently drop a constraint.
@@ -66,15 +100,13 @@ class JsonNode {
  private:
   struct Document;
 
-  JsonNode(std::shared_ptr<const Document> document, const nlohmann::json& value, std::string path)
-      : document_(std::move(document)), value_(&value), path_(std::move(path)) {}
+  JsonNode(std::shared_ptr<const Document> document, const nlohmann::json& value)
+      : document_(std::move(document)), value_(&value) {}
 
-  [[nodiscard]] JsonNode member(std::string_view key, const nlohmann::json& value) const;
   void expect(bool found, std::string_view kind) const;
 
   std::shared_ptr<const Document> document_;
   const nlohmann::json* value_;
-  std::string path_;
 };
 
 /// Writes a document in order, laid out so that a diff of two plans has a line for each buffer.
@@ -103,6 +135,22 @@ class JsonWriter {
   template <typename Range>
   JsonWriter& array(const Range& items) {
     return array(one_line, items, [this](const auto& item) { this->value(item); });
+  }
+
+  /// A member that is an array with an object on each line.
+  template <typename Range, typename Write>
+  JsonWriter& rows(std::string_view name, const Range& items, const Write& write_members) {
+    return key(name).array(lines, items, [&](const auto& item) {
+      this->object(one_line, [&] { write_members(item); });
+    });
+  }
+
+  /// A member that is an object on one line, or null.
+  template <typename T, typename Write>
+  JsonWriter& optional_object(std::string_view name, const std::optional<T>& item,
+                              const Write& write_members) {
+    key(name);
+    return item ? object(one_line, [&] { write_members(*item); }) : raw("null");
   }
 
   JsonWriter& key(std::string_view name);

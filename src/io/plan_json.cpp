@@ -23,16 +23,11 @@ std::int64_t integer_or(const JsonNode& node, std::string_view key, std::int64_t
   return optional_integer(node, key).value_or(fallback);
 }
 
-std::size_t operator_index(const JsonNode& node) {
-  if (node.integer() < 0) node.fail("the index is negative");
-  return static_cast<std::size_t>(node.integer());
-}
-
 /// A size or a total, which is never negative unless it is unstated.
-Bytes figure(const JsonNode& node, std::string_view key) {
+Bytes figure(const JsonNode& node, std::string_view key, Bytes absent = io::unstated) {
   const std::optional<JsonNode> found = node.find(key);
-  if (found && found->integer() < 0) found->fail("the value is negative");
-  return found ? found->integer() : io::unstated;
+  if (found && found->bytes() < 0) found->fail("the value is negative");
+  return found ? found->bytes() : absent;
 }
 
 Status status_from_json(const JsonNode& node) {
@@ -48,7 +43,7 @@ PoolPlan pool_plan_from_json(const JsonNode& node) {
   PoolPlan pool;
   pool.name = string_or(node, "name", default_pool);
   pool.bytes = figure(node, "bytes");
-  pool.lower_bound_bytes = integer_or(node, "lower_bound_bytes", 0);
+  pool.lower_bound_bytes = figure(node, "lower_bound_bytes", 0);
   pool.status = status_from_json(node);
   pool.algorithm = string_or(node, "algorithm", "");
   pool.traffic_bytes = optional_integer(node, "traffic_bytes");
@@ -65,7 +60,7 @@ Placement placement_from_json(const JsonNode& node) {
   Placement placement;
   placement.id = node["id"].string();
   placement.pool = string_or(node, "pool", default_pool);
-  placement.offset = node["offset"].integer();
+  placement.offset = node["offset"].bytes();
   placement.size = figure(node, "size");
   placement.lower = integer_or(node, "lower", 0);
   placement.upper = integer_or(node, "upper", 0);
@@ -76,18 +71,17 @@ Placement placement_from_json(const JsonNode& node) {
 void read_graph_members(const JsonNode& node, FunctionPlan& function) {
   function.relative_to = string_or(node, "relative_to", "");
   function.order_lower_bound_bytes = optional_integer(node, "order_lower_bound_bytes");
-  for (const JsonNode& index : node.list("order")) function.order.push_back(operator_index(index));
-  for (const JsonNode& name : node.list("step_names")) function.step_names.push_back(name.string());
-  for (const JsonNode& edge : node.list("added_dependencies")) {
-    function.added_dependencies.push_back(
-        {operator_index(edge["before"]), operator_index(edge["after"])});
-  }
+  function.order = node.list("order", &JsonNode::index);
+  function.step_names = node.list("step_names", &JsonNode::string);
+  function.added_dependencies = node.list("added_dependencies", [](const JsonNode& edge) {
+    return Dependency{edge["before"].index(), edge["after"].index()};
+  });
   for (const JsonNode& entry : node.list("tensors")) {
     TensorPlacement& tensor = function.tensors.emplace_back();
     tensor.name = entry["name"].string();
     tensor.pool = string_or(entry, "pool", default_pool);
-    tensor.offset = entry["offset"].integer();
-    tensor.size = entry["size"].integer();
+    tensor.offset = entry["offset"].bytes();
+    tensor.size = entry["size"].bytes();
     tensor.lower = integer_or(entry, "lower", 0);
     tensor.upper = integer_or(entry, "upper", 0);
     tensor.buffer = string_or(entry, "buffer", "");
@@ -102,26 +96,28 @@ FunctionPlan function_plan_from_json(const JsonNode& node) {
   function.reason = string_or(node, "reason", "");
   function.algorithm = string_or(node, "algorithm", "");
   function.arena_bytes = figure(node, "arena_bytes");
-  function.lower_bound_bytes = integer_or(node, "lower_bound_bytes", 0);
-  for (const JsonNode& pool : node.list("pools")) {
-    function.pools.push_back(pool_plan_from_json(pool));
-  }
-  for (const JsonNode& buffer : node.list("buffers")) {
-    function.buffers.push_back(placement_from_json(buffer));
-  }
+  function.lower_bound_bytes = figure(node, "lower_bound_bytes", 0);
+  function.pools = node.list("pools", pool_plan_from_json);
+  function.buffers = node.list("buffers", placement_from_json);
   read_graph_members(node, function);
   return function;
 }
 
+/// Leaves out what the document that the plan was read from left out.
+void write_figure(JsonWriter& json, std::string_view key, Bytes bytes) {
+  if (bytes != io::unstated) json.field(key, bytes);
+}
+
 template <typename Result>
 void write_totals(JsonWriter& json, const Result& result) {
-  json.field("arena_bytes", result.arena_bytes);
-  json.field("lower_bound_bytes", result.lower_bound_bytes).field("gap_bytes", result.gap_bytes());
+  write_figure(json, "arena_bytes", result.arena_bytes);
+  json.field("lower_bound_bytes", result.lower_bound_bytes);
+  if (result.arena_bytes != io::unstated) json.field("gap_bytes", result.gap_bytes());
 }
 
 void write_pool_plan(JsonWriter& json, const PoolPlan& pool) {
   json.object(JsonWriter::lines, [&] {
-    json.field("name", pool.name).field("bytes", pool.bytes);
+    write_figure(json.field("name", pool.name), "bytes", pool.bytes);
     json.field("lower_bound_bytes", pool.lower_bound_bytes);
     json.field("status", to_string(pool.status)).field("algorithm", pool.algorithm);
     if (pool.traffic_bytes) json.field("traffic_bytes", pool.traffic_bytes);
@@ -133,18 +129,14 @@ void write_graph_members(JsonWriter& json, const FunctionPlan& function) {
   json.field("relative_to", function.relative_to);
   json.field("order_lower_bound_bytes", function.order_lower_bound_bytes);
   json.key("order").array(function.order).key("step_names").array(function.step_names);
-  json.key("added_dependencies");
-  json.array(JsonWriter::lines, function.added_dependencies, [&](const Dependency& edge) {
-    json.object(JsonWriter::one_line,
-                [&] { json.field("before", edge.before).field("after", edge.after); });
+  json.rows("added_dependencies", function.added_dependencies, [&](const Dependency& edge) {
+    json.field("before", edge.before).field("after", edge.after);
   });
-  json.key("tensors").array(JsonWriter::lines, function.tensors, [&](const auto& tensor) {
-    json.object(JsonWriter::one_line, [&] {
-      json.field("name", tensor.name).field("pool", tensor.pool);
-      json.field("offset", tensor.offset).field("size", tensor.size);
-      json.field("lower", tensor.lower).field("upper", tensor.upper).field("buffer", tensor.buffer);
-      if (!tensor.reuses.empty()) json.field("reuses", tensor.reuses);
-    });
+  json.rows("tensors", function.tensors, [&](const auto& tensor) {
+    json.field("name", tensor.name).field("pool", tensor.pool);
+    json.field("offset", tensor.offset).field("size", tensor.size);
+    json.field("lower", tensor.lower).field("upper", tensor.upper).field("buffer", tensor.buffer);
+    if (!tensor.reuses.empty()) json.field("reuses", tensor.reuses);
   });
 }
 
@@ -155,12 +147,11 @@ void write_function_plan(JsonWriter& json, const FunctionPlan& function) {
   write_totals(json, function);
   json.key("pools").array(JsonWriter::lines, function.pools,
                           [&](const PoolPlan& pool) { write_pool_plan(json, pool); });
-  json.key("buffers").array(JsonWriter::lines, function.buffers, [&](const Placement& buffer) {
-    json.object(JsonWriter::one_line, [&] {
-      json.field("id", buffer.id).field("pool", buffer.pool).field("offset", buffer.offset);
-      json.field("size", buffer.size).field("lower", buffer.lower).field("upper", buffer.upper);
-      if (buffer.object) json.field("object", buffer.object);
-    });
+  json.rows("buffers", function.buffers, [&](const Placement& buffer) {
+    json.field("id", buffer.id).field("pool", buffer.pool).field("offset", buffer.offset);
+    write_figure(json, "size", buffer.size);
+    json.field("lower", buffer.lower).field("upper", buffer.upper);
+    if (buffer.object) json.field("object", buffer.object);
   });
   if (!function.relative_to.empty() || !function.order.empty() || !function.tensors.empty()) {
     write_graph_members(json, function);
@@ -183,8 +174,8 @@ Plan io::plan_from_json(const JsonNode& root) {
   Plan plan;
   plan.status = status_from_json(root);
   plan.arena_bytes = figure(root, "arena_bytes");
-  plan.lower_bound_bytes = integer_or(root, "lower_bound_bytes", 0);
-  if (const auto interrupted = root.find("interrupted")) plan.interrupted = interrupted->boolean();
+  plan.lower_bound_bytes = figure(root, "lower_bound_bytes", 0);
+  root.read("interrupted", plan.interrupted, &JsonNode::boolean);
   for (const JsonNode& function : root["functions"].elements()) {
     plan.functions.push_back(function_plan_from_json(function));
   }

@@ -29,11 +29,11 @@ Buffer buffer_from_json(const JsonNode& node) {
   buffer.lower = node["lower"].integer();
   buffer.upper = node["upper"].integer();
   buffer.size = node["size"].bytes();
-  if (const auto alignment = node.find("alignment")) buffer.alignment = alignment->bytes();
-  if (const auto pool = node.find("pool")) buffer.pool = pool->string();
-  if (const auto offset = node.find("offset")) buffer.offset = offset->bytes();
+  node.read("alignment", buffer.alignment, &JsonNode::bytes);
+  node.read("pool", buffer.pool, &JsonNode::string);
+  node.read("offset", buffer.offset, &JsonNode::bytes);
   if (const auto hint = node.find("hint"); hint && hint->bytes() >= 0) buffer.hint = hint->bytes();
-  for (const JsonNode& gap : node.list("gaps")) buffer.gaps.push_back(gap_from_json(gap));
+  buffer.gaps = node.list("gaps", gap_from_json);
   return buffer;
 }
 
@@ -57,7 +57,8 @@ void write_buffer(JsonWriter& json, const Buffer& buffer) {
 
 }  // namespace
 
-bool looks_like_json(std::string_view text) {
+bool is_json(const std::filesystem::path& path, std::string_view text) {
+  if (extension(path) == ".json") return true;
   const std::size_t first = text.find_first_not_of(" \t\r\n");
   if (first == std::string_view::npos) return false;
   if (text[first] != '[') return text[first] == '{';
@@ -68,12 +69,12 @@ bool looks_like_json(std::string_view text) {
 Pool pool_from_json(const JsonNode& node) {
   node.refuse_misspellings({"name", "base", "padding", "alignment", "capacity", "whole_objects"});
   Pool pool;
-  if (const auto name = node.find("name")) pool.name = name->string();
-  if (const auto base = node.find("base")) pool.base = base->bytes();
-  if (const auto padding = node.find("padding")) pool.padding = padding->bytes();
-  if (const auto alignment = node.find("alignment")) pool.alignment = alignment->bytes();
-  if (const auto capacity = node.find("capacity")) pool.capacity = capacity->bytes();
-  if (const auto whole = node.find("whole_objects")) pool.whole_objects = whole->boolean();
+  node.read("name", pool.name, &JsonNode::string);
+  node.read("base", pool.base, &JsonNode::bytes);
+  node.read("padding", pool.padding, &JsonNode::bytes);
+  node.read("alignment", pool.alignment, &JsonNode::bytes);
+  node.read("capacity", pool.capacity, &JsonNode::bytes);
+  node.read("whole_objects", pool.whole_objects, &JsonNode::boolean);
   return pool;
 }
 
@@ -93,11 +94,13 @@ Problem problem_from_json(const JsonNode& root) {
   if (!root.is_array()) {
     root.expect_format("memplan.problem");
     root.refuse_misspellings({"format", "version", "name", "pools", "buffers"});
-    if (const auto name = root.find("name")) problem.name = name->string();
-    for (const JsonNode& pool : root.list("pools")) problem.pools.push_back(pool_from_json(pool));
+    root.read("name", problem.name, &JsonNode::string);
+    problem.pools = root.list("pools", pool_from_json);
   }
   const std::vector<JsonNode> buffers = (root.is_array() ? root : root["buffers"]).elements();
-  if (buffers.size() > max_buffers) root.fail(fmt::format("more than {} buffers", max_buffers));
+  if (buffers.size() > max_buffers) {
+    root.fail(fmt::format("there are more than {} buffers, the limit", max_buffers));
+  }
   for (const JsonNode& buffer : buffers) problem.buffers.push_back(buffer_from_json(buffer));
   try {
     validate(problem);
@@ -113,7 +116,7 @@ Problem problem_from_json(const JsonNode& root) {
 
 Problem read_problem(const std::filesystem::path& path) {
   const std::string text = io::read_text(path);
-  if (io::extension(path) == ".json" || io::looks_like_json(text)) {
+  if (io::is_json(path, text)) {
     return io::problem_from_json(io::JsonNode::parse(text, path.string()));
   }
   return io::parse_table(text, path.string()).problem;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string_view>
 
 #include "io/json.hpp"
@@ -7,8 +8,8 @@
 
 namespace memplan::io {
 
-/// Whether `text` is meant as JSON and not as a table, whatever its file is called.
-[[nodiscard]] bool looks_like_json(std::string_view text);
+/// Whether `text` is meant as JSON and not as a table, by its file's name or by how it starts.
+[[nodiscard]] bool is_json(const std::filesystem::path& path, std::string_view text);
 
 /// Takes a "memplan.problem" document, or a bare array of buffers.
 [[nodiscard]] Problem problem_from_json(const JsonNode& root);

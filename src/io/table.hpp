@@ -14,6 +14,8 @@
 namespace memplan::io {
 
 inline constexpr std::size_t max_buffers = 4'000'000;
+/// Rows times the header's columns, since a table that is written back has every cell.
+inline constexpr std::size_t max_cells = 100'000'000;
 
 /// A problem, and what else its table held that a plan written as a table should keep.
 struct Table {

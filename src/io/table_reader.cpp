@@ -90,10 +90,18 @@ class RowReader {
            });
   }
 
+  [[nodiscard]] std::size_t max_rows() const {
+    return std::min(max_buffers, max_cells / header_.size());
+  }
+
+  void require_room(std::size_t rows) const {
+    if (rows <= max_rows()) return;
+    throw InputError(rows > max_buffers
+                         ? fmt::format("the table has more than {} buffers, the limit", max_buffers)
+                         : fmt::format("the table has more than {} cells, the limit", max_cells));
+  }
+
   void add(const Cells& row) {
-    if (table_.problem.buffers.size() == max_buffers) {
-      throw InputError(fmt::format("the table has more than {} buffers", max_buffers));
-    }
     if (row.size() > header_.size()) {
       throw InputError(
           fmt::format("the row has {} cells, but the header has {}", row.size(), header_.size()));
@@ -218,6 +226,12 @@ class RowReader {
   Table table_;
 };
 
+/// A CRLF counts twice.
+std::size_t count_line_ends(std::string_view text) {
+  return static_cast<std::size_t>(
+      std::ranges::count_if(text, [](char c) { return c == '\n' || c == '\r'; }));
+}
+
 /// How many of the `required` columns `line` names, if it is split at `delimiter`.
 std::size_t count_required(std::string_view line, char delimiter,
                            const std::vector<Column>& required) {
@@ -273,6 +287,14 @@ Table parse_table(std::string_view text, const std::string& name, TableKind kind
     Cells cells;
     reader->next(cells);
     RowReader rows(cells, required);
+    if (count_line_ends(text) >= rows.max_rows()) {
+      // Count first, so that a table past the limit is refused before it fills the memory.
+      const CsvReader start = *reader;
+      for (std::size_t count = 0; reader->next(cells);) {
+        if (!rows.is_filler(cells)) rows.require_room(++count);
+      }
+      reader = start;
+    }
     while (reader->next(cells)) {
       if (rows.is_filler(cells)) continue;
       rows.add(cells);
@@ -294,6 +316,7 @@ Table parse_table(std::string_view text, const std::string& name, TableKind kind
 
 Table table_from_rows(const Cells& header, const std::vector<Cells>& rows) {
   RowReader reader(header, {lower, upper, size});
+  reader.require_room(rows.size());
   for (std::size_t i = 0; i < rows.size(); ++i) {
     at_place(fmt::format("row {}", i), [&] { reader.add(rows[i]); });
   }

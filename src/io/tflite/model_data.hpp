@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/arithmetic.hpp"
 #include "memplan/graph.hpp"
 
 namespace memplan::tflite {
@@ -169,8 +170,6 @@ struct ModelData {
 /// The runtime rounds every size up to this, and kernels count on offsets being multiples of it.
 inline constexpr Bytes arena_alignment = 16;
 
-[[nodiscard]] constexpr Bytes round_up(Bytes bytes, Bytes unit = arena_alignment) {
-  return (bytes + unit - 1) / unit * unit;
-}
+[[nodiscard]] constexpr Bytes arena_size(Bytes bytes) { return align_up(bytes, arena_alignment); }
 
 }  // namespace memplan::tflite

@@ -40,7 +40,7 @@ Bytes full_tensor(const TensorData& tensor) {
   constexpr Bytes record = 64;
   constexpr Bytes quantization = 24;
   return record +
-         (tensor.scales > 0 ? quantization + round_up(4 * (tensor.scales + 1), pointer) : 0);
+         (tensor.scales > 0 ? quantization + align_up(4 * (tensor.scales + 1), pointer) : 0);
 }
 
 Bytes growing_state(const ModelData& model, const OperatorData& op, Kernels kernels) {
@@ -51,7 +51,7 @@ Bytes growing_state(const ModelData& model, const OperatorData& op, Kernels kern
   if (input == nullptr || output == nullptr) return 0;
   if (op.is("SOFTMAX") && input->type.name == "int16") return softmax_tables;
   if (filter == nullptr || output->shape.empty()) return 0;
-  const Bytes per_channel = round_up(4 * output->shape.back());
+  const Bytes per_channel = arena_size(4 * output->shape.back());
   // CMSIS-NN keeps the index of its scratch, and for Helium a sum for each row of weights.
   const bool cmsis = kernels == Kernels::cmsis_nn;
   const Bytes extra = cmsis ? arena_alignment : 0;
@@ -59,11 +59,12 @@ Bytes growing_state(const ModelData& model, const OperatorData& op, Kernels kern
   if (op.is("FULLY_CONNECTED")) {
     return (filter->scales > 1 ? 2 * per_channel : 0) + (cmsis ? per_channel + (2 * extra) : 0);
   }
-  if (op.is("SVDF") && cmsis && !filter->shape.empty()) return round_up(4 * filter->shape.front());
+  if (op.is("SVDF") && cmsis && !filter->shape.empty())
+    return arena_size(4 * filter->shape.front());
   if (op.is("BATCH_MATMUL")) {
     // It keeps transposed copies of its operands for good.
-    return (op.option("transpose_left") != 0 ? round_up(input->bytes()) : 0) +
-           (op.option("transpose_right") == 0 ? round_up(filter->bytes()) : 0);
+    return (op.option("transpose_left") != 0 ? arena_size(input->bytes()) : 0) +
+           (op.option("transpose_right") == 0 ? arena_size(filter->bytes()) : 0);
   }
   return 0;
 }
@@ -80,7 +81,7 @@ Bytes resource_bytes(const ModelData& model) {
       const TensorData* value = model.input(op, 1);
       if (!op.is("ASSIGN_VARIABLE") || value == nullptr) continue;
       Bytes& size = sizes[handles[op.inputs.front().value_or(0)]];
-      size = std::max(size, round_up(value->bytes()));
+      size = std::max(size, arena_size(value->bytes()));
     }
   }
   Bytes total = sizes.empty() ? 0 : resource_record;
@@ -101,7 +102,7 @@ Bytes most_requests(const ModelData& model, const OperatorData& op, Kernels kern
 std::optional<Bytes> persistent_bytes(const ModelData& model, Kernels kernels) {
   Bytes total = allocator_state + resource_bytes(model);
   for (const TensorData& tensor : model.tensors) {
-    total += tensor_record + (tensor.variable ? round_up(tensor.bytes()) : 0);
+    total += tensor_record + (tensor.variable ? arena_size(tensor.bytes()) : 0);
   }
   for (const SubgraphData& subgraph : model.subgraphs) {
     total += subgraph_record;
@@ -120,7 +121,7 @@ std::optional<Bytes> persistent_bytes(const ModelData& model, Kernels kernels) {
     for (const TensorIndex tensor : *operands)
       total += pointer + full_tensor(model.tensors[tensor]);
   }
-  return round_up(total);
+  return arena_size(total);
 }
 
 Bytes startup_bytes(const ModelData& model, Kernels kernels) {
@@ -146,7 +147,7 @@ Bytes startup_bytes(const ModelData& model, Kernels kernels) {
       (pointer * std::ssize(model.subgraphs)) + arena_alignment +
       (lifetime_record * (std::ssize(model.tensors) + requests)) +
       (planner_record * (std::ranges::count_if(model.tensors, &TensorData::in_head) + requests));
-  return round_up((request_record * (requests + spare_requests)) + std::max(preparing, planning));
+  return arena_size((request_record * (requests + spare_requests)) + std::max(preparing, planning));
 }
 
 }  // namespace memplan::tflite

@@ -48,7 +48,7 @@ std::optional<Bytes> window_lead(const OperatorData& op, std::size_t axis, const
   const Bytes input_stride = strides(input)[axis];
   const auto lead_at = [&](std::int64_t position) {
     std::int64_t first = (position * window.stride) - taken->padding;
-    if (first < 0) first += round_up(-first, window.dilation);
+    if (first < 0) first += align_up(-first, window.dilation);
     // A dilated window can step right over the input. It then reads nothing, and any bound holds.
     return (position * output_stride) - (std::min(first, input.shape[axis]) * input_stride);
   };
@@ -71,7 +71,7 @@ std::int64_t channel_groups(const ModelData& model, const OperatorData& op, std:
     return divides ? inputs / depth : 0;
   }
   const std::int64_t multiplier = op.is("DEPTHWISE_CONV_2D") ? op.option("multiplier") : 1;
-  return capped_product({inputs, multiplier}) == outputs ? inputs : 0;
+  return bounded_size({inputs, multiplier}) == outputs ? inputs : 0;
 }
 
 std::optional<Bytes> windowed(const ModelData& model, const OperatorData& op,
@@ -95,7 +95,7 @@ std::optional<Bytes> fully_connected(const TensorData* filter, const TensorData&
                                      const TensorData& output) {
   if (filter == nullptr || filter->shape.empty() || output.shape.empty()) return std::nullopt;
   const std::int64_t batches = output.elements / output.shape.back();
-  if (capped_product({batches, filter->shape.back()}) != input.elements) return std::nullopt;
+  if (bounded_size({batches, filter->shape.back()}) != input.elements) return std::nullopt;
   return grouped_lead(batches, output.elements, input.elements, output, input);
 }
 

@@ -56,7 +56,7 @@ Bytes largest_unused(const ModelData& model, const Lifted& lifted, const Plan& p
   Bytes largest = 0;
   for (TensorIndex index = 0; index < placed.size(); ++index) {
     const TensorData& tensor = model.tensors[index];
-    if (!placed[index] && tensor.in_head()) largest = std::max(largest, round_up(tensor.bytes()));
+    if (!placed[index] && tensor.in_head()) largest = std::max(largest, arena_size(tensor.bytes()));
   }
   return largest;
 }
@@ -150,14 +150,14 @@ class Planner {
       for (const FunctionPlan& function : plan.functions) {
         const bool ruled_out = function.status == Status::infeasible && options_.capacity;
         const Bytes tried = ruled_out ? *remaining_options().capacity + 1 : 0;
-        bounds_.push_back(round_up(std::max(function.lower_bound_bytes, tried)));
+        bounds_.push_back(arena_size(std::max(function.lower_bound_bytes, tried)));
       }
       bounds_.front() = std::max(bounds_.front(), largest_unused(model_, lifted_, plan));
     }
     const Offsets offsets = to_offsets(model_, lifted_, plan);
     const std::vector<std::size_t>& order = plan.functions.front().order;
     const Bytes head = head_bytes(model_, offsets, kernels_, order);
-    result.holds = head <= std::max(round_up(plan.arena_bytes), bounds_.front());
+    result.holds = head <= std::max(arena_size(plan.arena_bytes), bounds_.front());
     result.loses_to_stock = loses_to_stock(model_, offsets, kernels_, order);
     restate_sizes(plan, head, bounds_, options_.capacity);
     return result;

@@ -12,8 +12,8 @@ void resize(FunctionPlan& function, Bytes bytes, Bytes bound, std::optional<Byte
   function.arena_bytes = bytes;
   function.lower_bound_bytes = std::min(bound, bytes);
   if (function.order_lower_bound_bytes) {
-    function.order_lower_bound_bytes =
-        std::clamp(round_up(*function.order_lower_bound_bytes), function.lower_bound_bytes, bytes);
+    function.order_lower_bound_bytes = std::clamp(arena_size(*function.order_lower_bound_bytes),
+                                                  function.lower_bound_bytes, bytes);
   }
   if (!capacity || bytes <= *capacity) {
     function.status = function.gap_bytes() == 0 ? Status::optimal : Status::feasible;
@@ -51,7 +51,7 @@ void restate_sizes(Plan& plan, Bytes head, const std::vector<Bytes>& bounds,
     // The runtime may find a lower gap for scratch than the one that was reserved.
     std::erase_if(function.buffers,
                   [&](const Placement& buffer) { return buffer.offset + buffer.size > head; });
-    sizes.push_back(std::min(round_up(function.arena_bytes), head));
+    sizes.push_back(std::min(arena_size(function.arena_bytes), head));
   }
   if (std::ranges::max(sizes) < head) sizes.front() = head;
   for (std::size_t index = 0; index < sizes.size(); ++index) {

@@ -23,7 +23,7 @@ class Timeline {
         first_scratch_[index].push_back(scratch_.size());
         if (!build) continue;
         for (const Bytes request : scratch_requests(model, op, *build)) {
-          scratch_.push_back({.size = round_up(request)});
+          scratch_.push_back({.size = arena_size(request)});
         }
       }
       first_scratch_[index].push_back(scratch_.size());
@@ -36,7 +36,7 @@ class Timeline {
     for (TensorIndex index = 0; index < tensors_.size(); ++index) {
       const TensorData& tensor = model_.tensors[index];
       if (tensor.in_head() || (tensor.variable && offline[index] != deferred)) {
-        result.push_back({index, round_up(tensor.bytes()), tensors_[index].lower,
+        result.push_back({index, arena_size(tensor.bytes()), tensors_[index].lower,
                           tensors_[index].upper, offline[index]});
       }
     }

@@ -67,10 +67,10 @@ std::int64_t last_extent(const TensorData& tensor) {
 Requests detection_requests(const OperatorData& op, const Operands& operands) {
   const std::int64_t boxes = extent(operands.in(0), 1);
   const std::int64_t detections = op.option("max_detections");
-  const auto words = [&](std::int64_t per_box) { return capped_product({word, boxes, per_box}); };
+  const auto words = [&](std::int64_t per_box) { return bounded_size({word, boxes, per_box}); };
   return {boxes,
           words(4),
-          capped_product({word, extent(operands.in(1), 1), extent(operands.in(1), 2)}),
+          bounded_size({word, extent(operands.in(1), 1), extent(operands.in(1), 2)}),
           words(1),
           words(1),
           words(detections),
@@ -83,7 +83,7 @@ Requests detection_requests(const OperatorData& op, const Operands& operands) {
 
 Requests custom_requests(const OperatorData& op, const Operands& operands) {
   if (op.type == "SignalRfft")
-    return {capped_product({op.option("fft_length"), operands.in(0).type.width})};
+    return {bounded_size({op.option("fft_length"), operands.in(0).type.width})};
   if (op.type == "TFLite_Detection_PostProcess") return detection_requests(op, operands);
   if (op.type == "ethos-u") {
     // An address and a size for each operand. This NPU is driven only from 32-bit cores.
@@ -111,7 +111,7 @@ Requests reference_requests(const OperatorData& op, const Operands& operands) {
   if (op.type == "UNIDIRECTIONAL_SEQUENCE_LSTM")
     return Requests(4, operands.in(lstm_cell_state).bytes());
   if (op.type == "SVDF") {
-    const Bytes products = capped_product({word, extent(input, 0), extent(operands.in(1), 0)});
+    const Bytes products = bounded_size({word, extent(input, 0), extent(operands.in(1), 0)});
     if (!operands.is(0, "int8")) return {products};
     return {products, products / std::max<std::int64_t>(op.option("rank"), 1)};
   }
@@ -129,12 +129,12 @@ Requests reference_requests(const OperatorData& op, const Operands& operands) {
 Bytes unrolled_patch(Bytes columns, bool wide, Build build) {
   constexpr Bytes helium_vector = 16;
   if (build == Build::cmsis_helium)
-    return 4 * round_up(wide ? 2 * columns : columns, helium_vector);
-  return 4 * (wide ? columns : round_up(columns, 4));
+    return 4 * align_up(wide ? 2 * columns : columns, helium_vector);
+  return 4 * (wide ? columns : align_up(columns, 4));
 }
 
 Bytes window_area(const Window& window) {
-  return capped_product({window.rows.size, window.columns.size});
+  return bounded_size({window.rows.size, window.columns.size});
 }
 
 bool is_dilated(const Window& window) {
@@ -152,7 +152,7 @@ Requests cmsis_convolution(const OperatorData& op, const Operands& operands, Bui
     return {build == Build::cmsis_dsp && dense ? 4 * channels : 0};
   }
   // Helium's kernel for one-row images needs less than this, never more.
-  return {unrolled_patch(capped_product({window_area(op.window), channels}), wide, build)};
+  return {unrolled_patch(bounded_size({window_area(op.window), channels}), wide, build)};
 }
 
 Requests cmsis_depthwise(const OperatorData& op, const Operands& operands, Build build) {
@@ -164,12 +164,12 @@ Requests cmsis_depthwise(const OperatorData& op, const Operands& operands, Build
   const std::int64_t channels = extent(input, 3);
   const std::int64_t outputs = extent(operands.out(), 3);
   if (build == Build::cmsis_helium && channels == 1 && outputs > 1 && !unpacks) {
-    return {unrolled_patch(area, false, build) + capped_product({area, outputs})};
+    return {unrolled_patch(area, false, build) + bounded_size({area, outputs})};
   }
   if (channels != outputs || extent(input, 0) != 1 || is_dilated(op.window)) return {};
-  if (build == Build::cmsis_helium) return {capped_product({4, helium_channel_block, area})};
+  if (build == Build::cmsis_helium) return {bounded_size({4, helium_channel_block, area})};
   const bool three_by_three = op.window.rows.size == 3 && op.window.columns.size == 3;
-  return {three_by_three && !unpacks ? 0 : capped_product({2, area, channels})};
+  return {three_by_three && !unpacks ? 0 : bounded_size({2, area, channels})};
 }
 
 Requests cmsis_fully_connected(const Operands& operands, Build build) {
@@ -190,14 +190,12 @@ Requests cmsis_transposed_convolution(const OperatorData& op, const Operands& op
   const WindowAxis& columns = op.window.columns;
   const TensorData& input = operands.in(2);
   if (rows.stride <= 2 && columns.stride <= 2 && extent(input, 3) >= least_channels_to_reverse) {
-    return {
-        unrolled_patch(capped_product({window_area(op.window), extent(input, 3)}), false, build),
-        operands.in(1).elements};
+    return {unrolled_patch(bounded_size({window_area(op.window), extent(input, 3)}), false, build),
+            operands.in(1).elements};
   }
   const Bytes width =
-      capped_product({extent(input, 2) - 1, columns.stride}) + std::max(columns.size, rows.stride);
-  return {
-      capped_product({word, width, extent(operands.out(), 3), std::max(rows.size, rows.stride)})};
+      bounded_size({extent(input, 2) - 1, columns.stride}) + std::max(columns.size, rows.stride);
+  return {bounded_size({word, width, extent(operands.out(), 3), std::max(rows.size, rows.stride)})};
 }
 
 Requests cmsis_requests(const OperatorData& op, const Operands& operands, Build build) {
@@ -251,7 +249,7 @@ std::vector<Bytes> scratch_requests(const ModelData& model, const OperatorData& 
 
 Bytes scratch_block(const ModelData& model, const OperatorData& op, Build build) {
   Bytes total = 0;
-  for (const Bytes request : scratch_requests(model, op, build)) total += round_up(request);
+  for (const Bytes request : scratch_requests(model, op, build)) total += arena_size(request);
   return total;
 }
 

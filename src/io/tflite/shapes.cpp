@@ -26,7 +26,7 @@ Extents stretched(Extents shape, const TensorData& input, std::size_t operand_co
   const auto open = std::ranges::find(shape, -1);
   if (open == shape.end()) return shape;
   *open = 1;
-  *open = capped_product(input.shape) / std::max<Bytes>(capped_product(shape), 1);
+  *open = bounded_size(input.shape) / std::max<Bytes>(bounded_size(shape), 1);
   return shape;
 }
 
@@ -45,11 +45,11 @@ Extents gathered(const OperatorData& op, const Extents& values, const Extents& i
 std::optional<Extents> prepared_image(const OperatorData& op, const Extents& in) {
   const std::int64_t block = op.option("block");
   if (op.is("DEPTH_TO_SPACE") && block > 0) {
-    return Extents{in[0], capped_product({in[1], block}), capped_product({in[2], block}),
+    return Extents{in[0], bounded_size({in[1], block}), bounded_size({in[2], block}),
                    in[3] / block / block};
   }
   if (op.is("SPACE_TO_DEPTH") && block > 0) {
-    return Extents{in[0], in[1] / block, in[2] / block, capped_product({in[3], block, block})};
+    return Extents{in[0], in[1] / block, in[2] / block, bounded_size({in[3], block, block})};
   }
   if (op.is("L2_POOL_2D")) {
     const auto rows = sweep(op.window.rows, op.window.same_padding, in[1]);
@@ -89,7 +89,7 @@ std::optional<Extents> prepared_shape(const ModelData& model, const OperatorData
 void count_elements(ModelData& model) {
   for (TensorIndex index = 0; index < model.tensors.size(); ++index) {
     TensorData& tensor = model.tensors[index];
-    tensor.elements = capped_product(tensor.shape);
+    tensor.elements = bounded_size(tensor.shape);
     const bool negative = std::ranges::any_of(tensor.shape, [](auto extent) { return extent < 0; });
     if (negative || std::max(tensor.elements, tensor.bytes()) >= max_tensor_bytes) {
       fail(model,
@@ -102,14 +102,12 @@ void count_elements(ModelData& model) {
 
 }  // namespace
 
-Bytes capped_product(const Extents& factors) {
-  if (std::ranges::any_of(factors, [](std::int64_t factor) { return factor <= 0; })) return 0;
+Bytes bounded_size(const Extents& factors) {
   Bytes product = 1;
   for (const std::int64_t factor : factors) {
-    if (factor > max_tensor_bytes / product) return max_tensor_bytes;
-    product *= factor;
+    product = capped_product(product, std::clamp<Bytes>(factor, 0, max_bytes));
   }
-  return product;
+  return std::min(product, max_tensor_bytes);
 }
 
 void prepare_shapes(ModelData& model) {
@@ -122,7 +120,9 @@ void prepare_shapes(ModelData& model) {
         op.window.columns.size = filter->shape[2];
       }
       if (auto shape = prepared_shape(model, op); shape && shape->size() <= max_rank) {
-        model.tensors[op.outputs.front()].shape = std::move(*shape);
+        TensorData& output = model.tensors[op.outputs.front()];
+        output.shape = std::move(*shape);
+        std::erase_if(output.dynamic_axes, [&](auto axis) { return axis >= output.shape.size(); });
       }
     }
   }
@@ -157,7 +157,7 @@ void bind_dims(ModelData& model, const Dims& dims) {
 
 std::optional<WindowSweep> sweep(const WindowAxis& axis, bool same_padding, std::int64_t extent) {
   if (axis.size <= 0 || axis.stride <= 0 || axis.dilation <= 0 || extent <= 0) return std::nullopt;
-  const std::int64_t span = capped_product({axis.size - 1, axis.dilation}) + 1;
+  const std::int64_t span = bounded_size({axis.size - 1, axis.dilation}) + 1;
   const std::int64_t positions = (extent + axis.stride - (same_padding ? 1 : span)) / axis.stride;
   if (positions <= 0) return std::nullopt;
   const std::int64_t excess = ((positions - 1) * axis.stride) + span - extent;

@@ -16,7 +16,7 @@ inline constexpr std::size_t image_rank = 4;
 inline constexpr Bytes max_tensor_bytes = Bytes{1} << 39;
 
 /// The product, or max_tensor_bytes if that is less. Negative factors count as 0.
-[[nodiscard]] Bytes capped_product(const Extents& factors);
+[[nodiscard]] Bytes bounded_size(const Extents& factors);
 
 /// Counts each tensor's elements. A few kernels overwrite their output's stored shape while they
 /// are prepared, before the runtime plans; this does the same. It also gives convolutions' windows
