@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from memplan import _core
+from memplan import _command, _core  # noqa: F401 (_command acts when it is imported)
 from memplan._api import algorithm_names, estimate, maximize, plan, read_plan, read_problem, verify
 from memplan._estimate import Estimate, FunctionEstimate, LiveTensor, Maximum
 from memplan._graph import Function, Graph, Operator, Overlap, Region, Rule, Tensor, View

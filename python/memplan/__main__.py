@@ -1,10 +1,9 @@
 """The ``memplan`` command: the native one, with the readers that need Python."""
 
-import signal
 import sys
 import warnings
 
-from memplan import _core
+from memplan import _command, _core
 
 
 def _format_warning(message: Warning | str, *_where: object, **_line: object) -> str:
@@ -12,9 +11,9 @@ def _format_warning(message: Warning | str, *_where: object, **_line: object) ->
 
 
 def main() -> int:
-    # As in the native command, Ctrl-C ends the process with no traceback, except during a search.
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    _command.end_on_interrupt()
+    # What memplan has to say about a model is shown whatever PYTHONWARNINGS holds.
+    warnings.filterwarnings("default", module=r"memplan\.")
     warnings.formatwarning = _format_warning  # type: ignore[assignment]
     return _core.run_command(sys.argv[1:])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import stat
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -26,13 +27,27 @@ def _adapter(name: str, subject: object) -> Iterator[ModuleType]:
         ) from error
     except InputError:
         raise
+    except MemoryError:
+        raise InputError(f"{subject} needs more memory than this process can have") from None
     except Exception as error:  # A framework can fail in any way on a damaged file.
         raise InputError(
             f"{subject}: {name} failed with {type(error).__name__}: {error}"
         ) from error
 
 
+def _require_file(path: Path) -> None:
+    """A model is mapped, or read more than once, which a pipe or a device does not allow."""
+    try:
+        mode = path.stat().st_mode
+    except OSError as error:
+        raise InputError(f"{path}: cannot read: {error.strerror}") from None
+    if not stat.S_ISREG(mode):
+        kind = "a folder" if stat.S_ISDIR(mode) else "a pipe or a device; save it to a file"
+        raise InputError(f"{path}: cannot read: it is {kind}")
+
+
 def read_model(path: Path, dims: Mapping[str, int]) -> str:
+    _require_file(path)
     name = "onnx" if path.suffix.lower() == ".onnx" else "torch"
     with _adapter(name, path) as adapter:
         return str(adapter.read(path, dims=dims).to_json())
@@ -44,6 +59,7 @@ def rewrite_onnx(path: Path, plan: Plan) -> bytes:
 
 
 def estimate_pte(path: Path, capacity: int | None) -> tuple[str, str, bool]:
+    _require_file(path)
     with _adapter("executorch", path) as adapter:
         estimate = adapter.estimate(path, capacity=capacity)
     return estimate.to_json().rstrip() + "\n", str(estimate).rstrip() + "\n", estimate.fits

@@ -2,6 +2,8 @@
 
 #include <CLI/CLI.hpp>
 #include <csignal>
+#include <cstdlib>
+#include <exception>
 #include <new>
 
 #include "cli/command.hpp"
@@ -16,6 +18,9 @@ namespace {
 constexpr const char* exit_help =
     "Exit status: 0 done; 1 proved not to fit, or the plan is invalid; 2 bad input or usage;\n"
     "3 no fit found within the budget.";
+
+constexpr const char* trust_help =
+    "PyTorch's loader can run code from a .pt2 file: read only files that you trust.";
 
 std::vector<Command> all_commands(const Host& host) {
   return {
@@ -43,7 +48,7 @@ void add_flag(CLI::App& app, const Flag& flag) {
 Exit dispatch(const std::vector<std::string>& arguments, const Host& host) {
   CLI::App app("Static memory planning for machine-learning programs.", "memplan");
   app.set_version_flag("--version", "memplan " + std::string(version()));
-  app.footer(exit_help)->require_subcommand(0, 1);
+  app.footer(std::string(exit_help) + "\n" + trust_help)->require_subcommand(0, 1);
   const std::vector<Command> commands = all_commands(host);
   for (const Command& command : commands) {
     CLI::App* subcommand = app.add_subcommand(command.name, command.summary);
@@ -73,16 +78,24 @@ Exit fail(Exit status, const std::string& message) {
   return status;
 }
 
-Exit run_guarded(const std::vector<std::string>& arguments, const Host& host) {
+/// Reports the exception that is being handled.
+Exit explain_failure() {
   try {
-    return dispatch(arguments, host);
+    throw;
   } catch (const InputError& error) {
     return fail(Exit::bad_input, error.what());
   } catch (const std::bad_alloc&) {
-    return fail(Exit::bad_input, "the input needs more memory than this process can have");
+    print_error("memplan: the input needs more memory than this process can have\n");
+    return Exit::bad_input;
   } catch (const std::exception& error) {
     return fail(Exit::internal_error, std::string("internal error: ") + error.what());
   }
+}
+
+/// nlohmann/json allocates in its destructors, so running out of memory can end up here.
+[[noreturn]] void end_without_unwinding() {
+  if (!std::current_exception()) std::abort();
+  std::_Exit(static_cast<int>(explain_failure()));
 }
 
 }  // namespace
@@ -102,7 +115,12 @@ int run(const std::vector<std::string>& arguments, const Host& host) {
   // A closed pipe and a quota become errors of the write, which leaves no partial file.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  return static_cast<int>(run_guarded(arguments, host));
+  std::set_terminate(end_without_unwinding);
+  try {
+    return static_cast<int>(dispatch(arguments, host));
+  } catch (const std::exception&) {
+    return static_cast<int>(explain_failure());
+  }
 }
 
 }  // namespace memplan::cli

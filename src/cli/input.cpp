@@ -11,10 +11,6 @@
 namespace memplan::cli {
 namespace {
 
-bool is_json(const std::filesystem::path& path, std::string_view text) {
-  return io::extension(path) == ".json" || io::looks_like_json(text);
-}
-
 std::unique_ptr<Input> json_input(const std::string& name, const io::JsonNode& root) {
   std::string format =
       root.is_object() && root.find("functions") ? "memplan.graph" : "memplan.problem";
@@ -66,13 +62,14 @@ std::unique_ptr<Input> open_input(const std::filesystem::path& path, const Host&
     return tflite_input(name, std::move(bytes), host);
   }
   const std::string text = decode_input(path, std::move(bytes));
-  if (is_json(path, text)) return json_input(name, io::JsonNode::parse(text, name));
+  if (io::is_json(path, text)) return json_input(name, io::JsonNode::parse(text, name));
   return table_input(name, io::parse_table(text, name));
 }
 
 Plan open_plan(const std::filesystem::path& path) {
+  if (path == "-") return open_plan("/dev/stdin");
   const std::string text = io::read_text(path);
-  if (is_json(path, text)) return io::plan_from_json(io::JsonNode::parse(text, path.string()));
+  if (io::is_json(path, text)) return io::plan_from_json(io::JsonNode::parse(text, path.string()));
   return plan_of_offsets(io::parse_table(text, path.string(), io::TableKind::offsets).problem);
 }
 

@@ -71,15 +71,18 @@ Flag html_flag(fs::path& path) {
 }
 
 void check_destination(const fs::path& path, const fs::path& input) {
+  io::check_writable(path);
   std::error_code ignored;
-  const auto refuse = [&](std::string_view cause) {
-    throw InputError(fmt::format("{}: cannot write: {}", path.string(), cause));
-  };
-  if (fs::is_directory(path, ignored)) refuse("it is a folder");
-  if (path.has_parent_path() && !fs::is_directory(path.parent_path(), ignored)) {
-    refuse("its folder does not exist");
+  if (fs::equivalent(path, input, ignored)) {
+    throw InputError(path.string() + ": cannot write: it is the input, which would be lost");
   }
-  if (fs::equivalent(path, input, ignored)) refuse("it is the input, which would be lost");
+}
+
+void write_output(const fs::path& path, std::string_view contents) {
+  // A pipe may wait for its reader for ever, and leaves nothing behind.
+  std::optional<SignalDelay> delay;
+  if (!io::is_stream(path)) delay.emplace();
+  io::write_file(path, contents);
 }
 
 void check_outputs(const Outputs& outputs, const Input& input) {
@@ -107,7 +110,7 @@ std::vector<std::string> write_outputs(const Outputs& outputs, const Input& inpu
       continue;
     }
     const Rewritten result = render(path, input, settings, plan, context);
-    io::write_file(path, result.file);
+    write_output(path, result.file);
     notes.insert(notes.end(), result.notes.begin(), result.notes.end());
   }
   return notes;

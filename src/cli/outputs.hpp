@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cli/command.hpp"
@@ -23,6 +24,9 @@ struct Outputs {
 /// Throws InputError if writing `path` is sure to fail, or would replace `input`. Call it before
 /// the search, so that no search is wasted.
 void check_destination(const std::filesystem::path& path, const std::filesystem::path& input);
+
+/// As io::write_file(). A signal to stop takes effect once the file is whole, or its draft is gone.
+void write_output(const std::filesystem::path& path, std::string_view contents);
 
 /// As check_destination(), and checks the formats too.
 void check_outputs(const Outputs& outputs, const Input& input);

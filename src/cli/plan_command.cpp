@@ -5,7 +5,6 @@
 #include "cli/flags.hpp"
 #include "cli/outputs.hpp"
 #include "cli/search.hpp"
-#include "io/file.hpp"
 #include "io/text.hpp"
 #include "memplan/io.hpp"
 #include "report/html.hpp"
@@ -53,7 +52,7 @@ Exit deliver(const Request& request, const Input& input, const Search& search,
   const Plan& plan = result.estimate.plan;
   const auto notes = write_outputs(request.outputs, input, search.settings(), plan, context);
   if (!request.outputs.html.empty()) {
-    io::write_file(request.outputs.html,
+    write_output(request.outputs.html,
                    report::to_html(search.with_all_attempts(input, plan), context));
   }
   report::Page ending(false);

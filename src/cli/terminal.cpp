@@ -18,6 +18,7 @@ namespace {
 using namespace std::chrono_literals;
 
 std::atomic<bool> interrupt_requested = false;
+std::array<std::atomic<int>, NSIG> delayed_counts;
 
 std::string_view environment(const char* name) {
   const char* value = std::getenv(name);
@@ -84,5 +85,20 @@ InterruptGuard::InterruptGuard() {
 InterruptGuard::~InterruptGuard() { ::sigaction(SIGINT, &previous_, nullptr); }
 
 bool InterruptGuard::requested() { return interrupt_requested; }
+
+SignalDelay::SignalDelay() {
+  struct sigaction action{};
+  action.sa_handler = [](int signal) { ++delayed_counts[static_cast<std::size_t>(signal)]; };
+  action.sa_flags = SA_RESTART;
+  for (std::size_t i = 0; i < signals.size(); ++i) ::sigaction(signals[i], &action, &previous_[i]);
+}
+
+SignalDelay::~SignalDelay() {
+  for (std::size_t i = 0; i < signals.size(); ++i) {
+    ::sigaction(signals[i], &previous_[i], nullptr);
+    std::atomic<int>& count = delayed_counts[static_cast<std::size_t>(signals[i])];
+    for (; count > 0; --count) std::raise(signals[i]);
+  }
+}
 
 }  // namespace memplan::cli

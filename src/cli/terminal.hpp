@@ -1,6 +1,7 @@
 // Standard output and error, and Ctrl-C.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <csignal>
 #include <string_view>
@@ -50,6 +51,21 @@ class InterruptGuard {
 
  private:
   struct sigaction previous_{};
+};
+
+/// While one exists, the signals that ask the process to stop are only counted. They take their
+/// usual effect at its end. Blocking them would not do: Python's libraries start other threads.
+class SignalDelay {
+ public:
+  static constexpr std::array signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+
+  SignalDelay();
+  SignalDelay(const SignalDelay&) = delete;
+  SignalDelay& operator=(const SignalDelay&) = delete;
+  ~SignalDelay();
+
+ private:
+  std::array<struct sigaction, signals.size()> previous_{};
 };
 
 }  // namespace memplan::cli
