@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from memplan import InputError
-from memplan.onnx._model import Node
+from memplan.onnx._model import Node, check_rank
 from memplan.onnx._values import DTYPE_BITS, Value
 
 SMALL_ELEMENTS = 1024
@@ -23,6 +23,7 @@ NUMPY_TYPES = {
 def constant(name: str, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Value:
     """The value of a weight, with its elements if they are few and in the file itself."""
     dense = tensor.values if isinstance(tensor, onnx.SparseTensorProto) else tensor
+    check_rank(name, len(tensor.dims))
     value = Value(dense.data_type, tuple(tensor.dims))
     if value.dtype == onnx.TensorProto.STRING:
         return value._replace(reserve=sum(map(len, dense.string_data)) or 1)
@@ -35,7 +36,7 @@ def constant(name: str, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Va
     if (
         dense is not tensor
         or value.dtype not in NUMPY_TYPES
-        or math.prod(value.dims) > SMALL_ELEMENTS
+        or not 0 <= math.prod(value.dims) <= SMALL_ELEMENTS
     ):
         return value
     try:
@@ -46,7 +47,7 @@ def constant(name: str, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Va
 
 def constant_node(node: Node) -> Value:
     for name in ("value", "sparse_value"):
-        if isinstance(node.get(name), onnx.TensorProto | onnx.SparseTensorProto):
+        if name in node.attributes:
             return constant(node.outputs[0], node.get(name))
     for kind, dtype in (("int", np.int64), ("float", np.float32), ("string", np.object_)):
         for name in (f"value_{kind}", f"value_{kind}s"):

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping
 
 import onnx
 
+from memplan.onnx._model import tensor_type
 from memplan.onnx._values import Value
 
 _MAX_FORMULA_CHARS = 200
@@ -32,15 +33,6 @@ def flags(names: list[str]) -> str:
     return " ".join(f"--dim {shlex.quote(f'{name}=N')}" for name in dict.fromkeys(names))
 
 
-def _tensor_type(declared: onnx.TypeProto | None) -> onnx.TypeProto.Tensor:
-    """The tensor that a type describes; empty for a sequence or a map."""
-    if declared is None:
-        return onnx.TypeProto.Tensor()
-    if declared.HasField("optional_type"):
-        return declared.optional_type.elem_type.tensor_type
-    return declared.tensor_type
-
-
 class Bindings:
     def __init__(self, values: Mapping[str, int]) -> None:
         self._values = values
@@ -56,7 +48,7 @@ class Bindings:
 
     def inputs(self, names: list[str], declared: Mapping[str, onnx.TypeProto]) -> list[Value]:
         """The values of the model's inputs."""
-        tensors = [_tensor_type(declared.get(name)) for name in names]
+        tensors = [tensor_type(declared.get(name)) for name in names]
         self._input_symbols = {dim.dim_param for tensor in tensors for dim in tensor.shape.dim}
         filled = [
             self._fill(name, Value(), tensor, trusted=True)
@@ -81,7 +73,7 @@ class Bindings:
         `trusted` is false where the size depends on data. There a declared number, or a symbol of
         the inputs, tells only what one run produced while the model was exported.
         """
-        value, unbound = self._fill(name, value, _tensor_type(declared), trusted=trusted)
+        value, unbound = self._fill(name, value, tensor_type(declared), trusted=trusted)
         if unbound:
             return value._replace(cause=f"{why}; pass {flags(unbound)}")
         return _explained(value, why)

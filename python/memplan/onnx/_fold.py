@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from onnx import AttributeProto
 
 from memplan.onnx._constants import NUMPY_TYPES, SMALL_ELEMENTS, constant
 from memplan.onnx._infer import as_proto
@@ -22,6 +23,10 @@ from memplan.onnx._values import Array, Value
 
 # Old exporters count positions with NonZero over a vector as long as the sequence.
 _VECTOR_ELEMENTS = 1 << 18
+_CROPPED_PADDING = 16
+_PLAIN_ATTRIBUTES = frozenset(
+    {AttributeProto.FLOAT, AttributeProto.INT, AttributeProto.INTS, AttributeProto.STRING}
+)
 
 _RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 _BY_REFERENCE = frozenset(
@@ -68,8 +73,20 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 def _is_foldable(value: Value) -> bool:
     if not value.has_shape or value.dtype not in NUMPY_TYPES:
         return False
-    count = math.prod(value.dims)
+    # NumPy may build an empty result from a huge array, one axis at a time.
+    count = math.prod(max(size, 1) for size in value.dims)
     return count <= SMALL_ELEMENTS or count == max(value.dims) <= _VECTOR_ELEMENTS
+
+
+def _suits_reference(node: Node, arrays: Sequence[Any]) -> bool:
+    """The evaluator opens a tensor attribute's external data, and pads before it crops."""
+    if any(attribute.type not in _PLAIN_ATTRIBUTES for attribute in node.attributes.values()):
+        return False
+    if node.type != "Pad":
+        return True
+    pads = arrays[1].ravel().tolist() if len(arrays) > 1 and arrays[1] is not None else []
+    pads += [size for attribute in node.attributes.values() for size in attribute.ints]
+    return min(pads, default=0) >= 0 or sum(size for size in pads if size > 0) <= _CROPPED_PADDING
 
 
 def slices(node: Node, inputs: Sequence[Value | None]) -> tuple[slice, ...] | None:
@@ -153,7 +170,7 @@ def _evaluate(node: Node, inputs: Sequence[Value | None], outputs: list[Value]) 
                 else np.zeros(1)
             )
             return None if fill is None else [np.broadcast_to(fill.item(), outputs[0].dims)]
-    if node.type in _BY_REFERENCE:
+    if node.type in _BY_REFERENCE and _suits_reference(node, arrays):
         from onnx.reference import ReferenceEvaluator
 
         proto = as_proto(node)

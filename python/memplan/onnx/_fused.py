@@ -52,7 +52,10 @@ class _Call:
             outputs=["result"],
             attributes={k: v for k, v in self.node.attributes.items() if k in schema.attributes},
         )
-        return self.inference(node, [Value(_FLOAT, tuple(shape)) for shape in operands])[0].dims
+        result = self.inference(node, [Value(_FLOAT, tuple(shape)) for shape in operands])[0]
+        if not result.has_shape:
+            raise ValueError(op_type)
+        return result.dims
 
 
 _Rule = Callable[[_Call], list[Value]]

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Sequence
 import onnx
 
 from memplan import InputError
-from memplan.onnx._model import Node
+from memplan.onnx._model import MAX_RANK, Node
 from memplan.onnx._values import Array, Value
 
 # No operator takes a shape, a list of axes or a list of split sizes that is longer than this.
@@ -24,6 +24,8 @@ _INFERRED_FROM = {
     **dict.fromkeys(("GreaterOrEqual", "LessOrEqual"), 16),
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), 22),
 }
+# The inputs whose length is a result's rank. Inference makes a dimension for each element.
+_RANK_INPUTS = {"Col2Im": 1, "ConstantOfShape": 0, "Expand": 1, "MaxUnpool": 2, "Reshape": 1}
 
 
 def as_proto(node: Node) -> onnx.NodeProto:
@@ -40,7 +42,7 @@ def as_proto(node: Node) -> onnx.NodeProto:
 @functools.lru_cache(maxsize=4096)
 def schema_of(domain: str, op_type: str, opset: int) -> onnx.defs.OpSchema | None:
     try:
-        schema = onnx.defs.get_schema(op_type, min(max(opset, 0), 2**31 - 1), domain)
+        schema = onnx.defs.get_schema(op_type, opset, domain)
     except onnx.defs.SchemaError:
         return None
     if not domain and opset < _INFERRED_FROM.get(op_type, 0):
@@ -94,6 +96,7 @@ def _infer(
     inputs: Sequence[Value | None],
     arguments: list[Array | None],
 ) -> list[Value]:
+    _refuse_huge_results(node, inputs)
     proto = as_proto(node)
     types = {}
     data = {}
@@ -119,6 +122,16 @@ def _infer(
         raise invalid(node, inputs, str(error).strip().split("\n")[0]) from None
     outputs = [_value(inferred.get(name)) for name in proto.output]
     return _mend(node, inputs, outputs)
+
+
+def _refuse_huge_results(node: Node, inputs: Sequence[Value | None]) -> None:
+    """Inference itself would allocate as much as these numbers say."""
+    if node.type == "Split" and node.get("num_outputs", len(node.outputs)) != len(node.outputs):
+        raise invalid(node, inputs, f"num_outputs is not {len(node.outputs)}")
+    at = _RANK_INPUTS.get(node.type, len(inputs))
+    for value in inputs[at : at + 1]:
+        if value is not None and math.prod(size or 1 for size in value.shape or ()) > MAX_RANK:
+            raise invalid(node, inputs, f"its result passes the limit of {MAX_RANK} dimensions")
 
 
 def invalid(node: Node, inputs: Sequence[Value | None], reason: str) -> InputError:
@@ -152,5 +165,5 @@ def _mend(node: Node, inputs: Sequence[Value | None], outputs: list[Value]) -> l
     if takes_shape and outputs[0].shape is None and target is not None and target.has_shape:
         if node.type == "MaxUnpool" and target.data is not None:
             return [Value(first.dtype, tuple(target.data.ravel().tolist()))]
-        return [Value(first.dtype, (None,) * min(math.prod(target.dims), _ARGUMENT_ELEMENTS))]
+        return [Value(first.dtype, (None,) * math.prod(target.dims))]
     return outputs

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import heapq
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,25 @@ from memplan import InputError
 MAX_FILE_BYTES = 2**31 - 1  # Protobuf's own limit.
 MAX_NODES = 2_000_000
 MAX_NESTING = 32
+MAX_RANK = 64
+#: What the instances of local functions may add up to, since each call is a copy. That is about
+#: 150,000 nodes.
+MAX_EXPANDED_BYTES = 128 << 20
+_NODE_BYTES = 256
+_NAME_BYTES = 64
+
+_Attribute = onnx.AttributeProto
+#: Of the attributes that are read here, those that are not one integer.
+_ATTRIBUTE_TYPES = {
+    **dict.fromkeys(("axes", "ends", "perm", "qkv_hidden_sizes", "starts"), _Attribute.INTS),
+    **dict.fromkeys(("scan_input_axes", "scan_output_axes", "value_ints"), _Attribute.INTS),
+    "sparse_value": _Attribute.SPARSE_TENSOR,
+    "value": _Attribute.TENSOR,
+    "value_float": _Attribute.FLOAT,
+    "value_floats": _Attribute.FLOATS,
+    "value_string": _Attribute.STRING,
+    "value_strings": _Attribute.STRINGS,
+}
 
 _FunctionKey = tuple[str, str, str]
 
@@ -47,7 +67,13 @@ class Node:
     def get(self, name: str, default: Any = None) -> Any:
         """The value of an attribute."""
         attribute = self.attributes.get(name)
-        return default if attribute is None else onnx.helper.get_attribute_value(attribute)
+        if attribute is None:
+            return default
+        expected = _ATTRIBUTE_TYPES.get(name, _Attribute.INT)
+        if attribute.type != expected or attribute.ref_attr_name:
+            kind = _Attribute.AttributeType.Name(expected)
+            raise InputError(f'attribute "{name}" of {self} is not of type {kind}')
+        return onnx.helper.get_attribute_value(attribute)
 
     def reads(self) -> list[str]:
         return [*self.inputs, *(n for body in self.bodies.values() for n in body.captures())]
@@ -106,12 +132,30 @@ def parse(model: onnx.ModelProto) -> Body:
     return parser.graph(model.graph, _Scope({}, _opsets(model.opset_import) or {"": 1}, {}, ""))
 
 
+def tensor_type(declared: onnx.TypeProto | None) -> onnx.TypeProto.Tensor:
+    """The tensor that a type describes; empty for a sequence or a map."""
+    if declared is None:
+        return onnx.TypeProto.Tensor()
+    if declared.HasField("optional_type"):
+        return declared.optional_type.elem_type.tensor_type
+    return declared.tensor_type
+
+
+def check_rank(name: str, rank: int) -> None:
+    if rank > MAX_RANK:
+        raise InputError(f'tensor "{name}" has {rank} dimensions; the limit is {MAX_RANK}')
+
+
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {_domain(entry.domain): entry.version for entry in imports}
+    opsets = {_domain(entry.domain): entry.version for entry in imports}
+    for domain, version in opsets.items():
+        if not 0 <= version < 2**31:
+            raise InputError(f'operator set "{domain or "ai.onnx"}" cannot have version {version}')
+    return opsets
 
 
 def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -128,7 +172,7 @@ def _text(name: str | bytes) -> str:
 @dataclass(slots=True)
 class _Scope:
     #: From the file's names to the unique ones.
-    names: dict[str, str]
+    names: MutableMapping[str, str]
     opsets: Mapping[str, int]
     #: The attributes of the enclosing call.
     arguments: Mapping[str, onnx.AttributeProto]
@@ -140,6 +184,16 @@ class _Parser:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._function_sizes: dict[_FunctionKey, int] = {}
         self._taken: set[str] = set()
+        self._expanded_bytes = 0
+
+    def _charge(self, scope: _Scope, size: int) -> None:
+        """Count what is made inside a function's instance, which the file holds only once."""
+        self._expanded_bytes += size if scope.prefix else 0
+        if self._expanded_bytes > MAX_EXPANDED_BYTES:
+            raise InputError(
+                f"its calls of local functions expand to more than {MAX_EXPANDED_BYTES >> 20} MiB, "
+                "the limit"
+            )
 
     def count_nodes(self, nodes: Iterable[onnx.NodeProto], path: tuple[object, ...]) -> int:
         """Count with every call expanded, without expanding any."""
@@ -161,7 +215,8 @@ class _Parser:
         return count
 
     def graph(self, graph: onnx.GraphProto, outer: _Scope, depth: int = 0) -> Body:
-        scope = _Scope(dict(outer.names), outer.opsets, outer.arguments, outer.prefix)
+        names = ChainMap({}, outer.names) if outer.names else {}
+        scope = _Scope(names, outer.opsets, outer.arguments, outer.prefix)
         weights: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {
             **{tensor.name: tensor for tensor in graph.initializer},
             **{tensor.values.name: tensor for tensor in graph.sparse_initializer},
@@ -206,12 +261,15 @@ class _Parser:
             unique = scope.prefix + _text(name)
             while unique in self._taken:
                 unique = f"{scope.prefix}{name}#{len(self._taken)}" + "#" * unique.count("#")
+            self._charge(scope, _NAME_BYTES + len(unique))
             self._taken.add(unique)
             scope.names[name] = unique
 
     @staticmethod
     def _declare(body: Body, values: Iterable[onnx.ValueInfoProto], scope: _Scope) -> None:
         body.declared = {scope.names[v.name]: v.type for v in values if v.name in scope.names}
+        for name, declared in body.declared.items():
+            check_rank(name, len(tensor_type(declared).shape.dim))
 
     def _body(
         self, nodes: Sequence[onnx.NodeProto], outputs: list[str], scope: _Scope, depth: int
@@ -235,6 +293,9 @@ class _Parser:
             node.inputs = [name and scope.names[name] for name in proto.input]
         except KeyError as error:
             raise InputError(f'{node} reads undefined tensor "{error.args[0]}"') from None
+        if scope.prefix:
+            texts = [scope.prefix, node.name, node.type, *node.inputs, *node.outputs]
+            self._charge(scope, _NODE_BYTES + sum(_NAME_BYTES + len(text) for text in texts))
         for attribute in proto.attribute:
             reference = attribute.ref_attr_name
             actual = scope.arguments.get(reference) if reference else attribute

@@ -34,7 +34,7 @@ def infer_sequence(node: Node, inputs: Sequence[Value | None], inference: Infere
 
 
 def _sequence(items: Sequence[Value]) -> Value:
-    members = tuple(item._replace(data=None) for item in items)
+    members = tuple(item if item.data is None else item._replace(data=None) for item in items)
     return Value(items=members) if all(item.has_shape for item in members) else Value()
 
 
@@ -84,13 +84,14 @@ def _split(node: Node, inputs: list[Value]) -> Value:
     before, length, after = whole.dims[:axis], whole.dims[axis], whole.dims[axis + 1 :]
     if split.ndim:
         sizes = [int(size) for size in split.ravel()]
-    elif length // int(split) > _MAX_MEMBERS:
+    elif abs(length // int(split)) > _MAX_MEMBERS:
         return Value()
     else:
         sizes = [min(int(split), length - start) for start in range(0, length, int(split))]
     if len(inputs) == 1 and not node.get("keepdims", 1):
         return _sequence([Value(whole.dtype, before + after)] * len(sizes))
-    return _sequence([Value(whole.dtype, (*before, size, *after)) for size in sizes])
+    parts = {size: Value(whole.dtype, (*before, size, *after)) for size in set(sizes)}
+    return _sequence([parts[size] for size in sizes])
 
 
 def _concat(node: Node, items: tuple[Value, ...], inference: Inference) -> Value:

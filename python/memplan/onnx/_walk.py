@@ -20,7 +20,7 @@ from memplan.onnx._fold import fold
 from memplan.onnx._fused import infer_fused, is_fused
 from memplan.onnx._hazards import hazard
 from memplan.onnx._infer import Inference, schema_of
-from memplan.onnx._model import Body, Node
+from memplan.onnx._model import Body, Node, check_rank
 from memplan.onnx._sequences import SEQUENCE_OPS, infer_sequence
 from memplan.onnx._values import Value, widen
 
@@ -28,6 +28,9 @@ from memplan.onnx._values import Value, widen
 _UNROLL_WORK = 100_000
 _FOLDED_BYTES = 256 << 20
 _MAX_BYTES = 2**62
+_MAX_MEMBERS = 1_000_000
+# A loop's body is visited at least twice where sizes change, which nesting multiplies.
+_MAX_VISITS = 16
 
 _DATA_DEPENDENT = frozenset({"NonZero", "Unique", "Compress", "NonMaxSuppression"})
 
@@ -43,6 +46,9 @@ class Walk:
         self._inference = inference
         self._values: dict[str, Value] = {}
         self._folded_bytes = 0
+        self._members = 0
+        self._visited: set[Body] = set()
+        self._allowed_work = 2 * _UNROLL_WORK
 
     def run_main(self, main: Body) -> Sizes:
         sizes = Sizes()
@@ -54,6 +60,11 @@ class Walk:
 
     def run(self, body: Body, inputs: Sequence[Value], sizes: Sizes) -> list[Value]:
         self.work += 1 + len(body.nodes) + sum(len(value.items or ()) for value in inputs) // 16
+        if body not in self._visited:
+            self._visited.add(body)
+            self._allowed_work += _MAX_VISITS * (1 + len(body.nodes))
+        if self.work > self._allowed_work:
+            raise InputError("its loops nest too deeply to follow, as their sizes keep changing")
         sizes.bodies.add(body)
         for name, value in zip(body.inputs, inputs, strict=True):
             self._define(name, value, sizes)
@@ -87,6 +98,11 @@ class Walk:
                 sizes.reshaped.add((node, name))
 
     def _define(self, name: str, value: Value, sizes: Sizes) -> None:
+        check_rank(name, len(value.shape or ()))
+        if value.items and name not in self._values:
+            self._members += len(value.items)
+            if self._members > _MAX_MEMBERS:
+                raise InputError(f"its sequences hold more than {_MAX_MEMBERS} tensors, the limit")
         if (value.bytes or 0) > _MAX_BYTES or any((size or 0) < 0 for size in value.shape or ()):
             raise InputError(f'tensor "{name}" has an impossible shape, {list(value.shape or ())}')
         self._values[name] = value
@@ -110,14 +126,16 @@ class Walk:
         return outputs
 
     def _fold(self, node: Node, inputs: list[Value | None], outputs: list[Value]) -> list[Value]:
-        folded = fold(node, inputs, outputs)
-        if folded is outputs:
+        spent = self._folded_bytes > _FOLDED_BYTES
+        if spent and any(
+            (value.bytes or 0) > SMALL_ELEMENTS or not value.has_shape for value in outputs
+        ):
             return outputs
+        folded = fold(node, inputs, outputs)
         size = sum(value.data.nbytes for value in folded if value.data is not None)
-        if size <= SMALL_ELEMENTS:
-            return folded
-        self._folded_bytes += size
-        return folded if self._folded_bytes <= _FOLDED_BYTES else outputs
+        if size > SMALL_ELEMENTS:
+            self._folded_bytes += size
+        return folded
 
     def _complete(
         self,

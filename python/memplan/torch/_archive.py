@@ -15,6 +15,9 @@ import torch
 from memplan import InputError
 
 MAX_GRAPH_BYTES = 1 << 30
+#: PyTorch stores members as they are. Someone else may have compressed them.
+MAX_EXPANSION = 100
+_SMALL_BYTES = 16 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +41,7 @@ def load(path: Path) -> Program:
         return _load(path.resolve(), (status.st_mtime_ns, status.st_size))
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror}") from None
-    except zipfile.BadZipFile:
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
         raise InputError("not a .pt2 archive: the file is truncated or of another kind") from None
 
 
@@ -58,6 +61,7 @@ def _load(path: Path, _version: object) -> Program:
             )
         if graphs and graphs[0].file_size > MAX_GRAPH_BYTES:
             raise InputError("its graph is larger than the limit of 1 GiB")
+        _refuse_bomb(graphs[:1] or entries, path.stat().st_size)
         warnings.warn(
             "PyTorch's loader can run code from a .pt2 file: read only files that you trust",
             stacklevel=1,
@@ -65,10 +69,19 @@ def _load(path: Path, _version: object) -> Program:
         try:
             if not graphs:
                 return Program.of(torch.export.load(path))  # The layout before PyTorch 2.8.
-            return _without_weights(archive.read(graphs[0]))
+            with archive.open(graphs[0]) as member:
+                return _without_weights(member.read(graphs[0].file_size))
         except Exception as error:  # The loader lets every kind through.
             reason = str(error).strip().split("\n")[0] or type(error).__name__
             raise InputError(f"PyTorch {torch.__version__} cannot load it: {reason}") from error
+
+
+def _refuse_bomb(entries: list[zipfile.ZipInfo], archive_bytes: int) -> None:
+    # Python's other decompressors take no limit on their output.
+    if any(e.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for e in entries):
+        raise InputError("the archive is compressed in a way that PyTorch does not read")
+    if sum(entry.file_size for entry in entries) > max(MAX_EXPANSION * archive_bytes, _SMALL_BYTES):
+        raise InputError(f"the archive expands more than {MAX_EXPANSION} times, the limit")
 
 
 def _without_weights(document: bytes) -> Program:
