@@ -1,0 +1,29 @@
+option(MEMPLAN_FUZZ_LONG "Optimise the parsers, which repays a long run of the fuzzer" OFF)
+if(MEMPLAN_FUZZ_LONG)
+  target_compile_options(memplan_memplan PRIVATE -O1)
+endif()
+
+# Coverage guides the fuzzer through the parsers and what their results go on to. The packer is left
+# out: its loops are hot, and its own tests generate problems.
+set(guided core check graph simulate)
+list(TRANSFORM guided PREPEND ${PROJECT_SOURCE_DIR}/src/)
+memplan_glob(guided_sources ${guided})
+set_property(SOURCE ${guided_sources} TARGET_DIRECTORY memplan_core APPEND
+             PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+target_compile_options(memplan_memplan PRIVATE -fsanitize=fuzzer-no-link)
+target_compile_options(memplan_cli PRIVATE -fsanitize=fuzzer-no-link)
+
+add_executable(memplan_fuzz main.cpp mutate.cpp planning.cpp targets.cpp)
+memplan_configure(memplan_fuzz GLUE)
+target_link_libraries(memplan_fuzz PRIVATE memplan_cli memplan_third_party)
+target_link_options(memplan_fuzz PRIVATE -fsanitize=fuzzer)
+set_target_properties(memplan_fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# The seeds are named one by one, since libFuzzer would add its finds to a folder.
+foreach(parser IN ITEMS table problem graph topology tflite)
+  file(GLOB seeds CONFIGURE_DEPENDS seeds/${parser}/*)
+  list(JOIN seeds "," seeds)
+  add_test(NAME fuzz_${parser} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+           COMMAND memplan_fuzz --parser=${parser} -seed=1 -runs=1000 -timeout=60 -print_funcs=0
+                   -artifact_prefix=${PROJECT_BINARY_DIR}/ -seed_inputs=${seeds})
+endforeach()

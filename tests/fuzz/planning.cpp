@@ -1,0 +1,51 @@
+// What the targets do with an input that parses.
+
+#include <array>
+
+#include "fuzz.hpp"
+#include "io/c_header.hpp"
+#include "io/plan_json.hpp"
+#include "memplan/io.hpp"
+#include "report/formats.hpp"
+#include "report/summary.hpp"
+
+namespace memplan::fuzz {
+
+cli::Settings quick_settings(std::string_view bytes) {
+  cli::Settings settings{.options = {.effort = 0, .threads = 1}, .sharing_given = true};
+  settings.graph.sharing = static_cast<Sharing>(bytes.size() % 4);
+  settings.graph.reorder = bytes.size() % 3 == 0;
+  return settings;
+}
+
+void write_report(const Plan& plan, const report::Context& context, std::size_t choice) {
+  constexpr std::array names = {"a.trace.json", "a.svg", "a.html", "a.csv"};
+  choice %= names.size() + 1;
+  const std::string file = choice == names.size()
+                               ? io::to_c_header(plan, "a", 1)
+                               : report::format_of(names[choice]).render(plan, context);
+  require(!file.empty(), "a report has contents");
+}
+
+Plan plan_and_check(const cli::Input& input, const cli::Settings& settings,
+                    std::string_view bytes) {
+  const Estimate estimate = input.estimate(settings).estimate;
+  const report::Context context = input.context(settings);
+  report::Page page(false);
+  report::summarize_estimate(page, estimate, context);
+  report::summarize_plan(page, estimate, context);
+  write_report(estimate.plan, context, bytes.size());
+
+  const std::string json = to_json(estimate.plan);
+  const Plan read = must_accept([&] { return io::plan_from_json(io::JsonNode::parse(json, "")); });
+  // A model's names need not be UTF-8, and JSON replaces the bytes that are not.
+  if (!report::fits(read.status) || json.find("\\ufffd") != std::string::npos) return estimate.plan;
+  require(to_json(read) == json, "a plan survives as JSON");
+  for (const Violation& fault :
+       must_accept([&] { return input.verify(settings, read); }).violations) {
+    require(false, "a plan verifies; but " + fault.message);
+  }
+  return estimate.plan;
+}
+
+}  // namespace memplan::fuzz

@@ -1,0 +1,155 @@
+#include <tuple>
+
+#include "fuzz.hpp"
+#include "io/documents.hpp"
+#include "io/plan_json.hpp"
+#include "io/problem_json.hpp"
+#include "io/text.hpp"
+#include "memplan/io.hpp"
+#include "report/html.hpp"
+#include "report/simulation.hpp"
+#include "report/summary.hpp"
+
+namespace memplan::fuzz {
+namespace {
+
+/// A seed, as the fixed input that fuzzed plans, rules, topologies and costs are applied to.
+std::unique_ptr<cli::Input> open_seed(const std::string& name) {
+  static const cli::Host host;
+  return must_accept([&] { return cli::open_input("tests/fuzz/seeds/" + name, host); });
+}
+
+const cli::Input& fixed_table() {
+  static const auto input = open_seed("table/every_column.csv");
+  return *input;
+}
+
+const cli::Input& fixed_graph() {
+  static const auto input = open_seed("graph/sharing.json");
+  return *input;
+}
+
+/// Returns `parse(text)`, after checking that it survives being written and read again.
+template <typename Parse>
+auto parse_twice(const std::string& text, const Parse& parse) {
+  auto value = parse(text);
+  const std::string json = to_json(value);
+  require(to_json(must_accept([&] { return parse(json); })) == json, "a value survives as JSON");
+  return value;
+}
+
+void verify_foreign(const Plan& plan, const cli::Settings& settings) {
+  may_refuse([&] { std::ignore = fixed_table().verify(settings, plan); });
+  may_refuse([&] { std::ignore = fixed_graph().verify(settings, plan); });
+}
+
+void simulate_and_report(const Graph& graph, const Parallelism& parallelism,
+                         SimulationOptions options, std::string_view bytes) {
+  const cli::Settings settings = quick_settings(bytes);
+  options.plan_arenas = bytes.size() % 7 == 0;
+  options.communication_stream = bytes.size() % 2 == 0;
+  const Simulation result = simulate(graph, parallelism, options, settings.graph, settings.options);
+  report::Page page(false);
+  report::summarize(page, result);
+  require(result.latency_seconds >= 0 && result.peak_bytes >= 0, "figures are not negative");
+  if (bytes.size() % 5 == 0) std::ignore = to_json(result);
+  if (bytes.size() % 5 == 1) std::ignore = to_trace(result);
+  if (bytes.size() % 5 == 2) std::ignore = report::to_html(result, "");
+}
+
+Parallelism spread(std::string_view bytes) {
+  return {.data_parallel = 2,
+          .stages = 1 + static_cast<int>(bytes.size() / 4 % 2),
+          .shard = static_cast<Shard>(bytes.size() / 8 % 4)};
+}
+
+}  // namespace
+
+void fuzz_table(const std::string& bytes) {
+  const std::string text = io::decode_text(bytes);
+  const cli::Settings settings = quick_settings(bytes);
+  may_refuse([&] {
+    const io::Table offsets = io::parse_table(text, "", io::TableKind::offsets);
+    verify_foreign(cli::plan_of_offsets(offsets.problem), settings);
+  });
+
+  const auto input = cli::table_input("", io::parse_table(text, ""));
+  const Plan plan = plan_and_check(*input, settings, bytes);
+  if (!report::fits(plan.status)) return;
+  const std::string csv = input->rewrite(plan, settings).file;
+  Problem read = must_accept([&] { return io::parse_table(io::decode_text(csv), "").problem; });
+  Problem expected = *input->problem();
+  for (std::size_t i = 0; i < expected.buffers.size(); ++i) {
+    expected.buffers[i].offset = plan.functions[0].buffers[i].offset;
+    for (Gap& gap : expected.buffers[i].gaps) {
+      if (gap.used_begin == gap.used_end) gap.used_begin = gap.used_end = 0;
+    }
+  }
+  require(to_json(read) == to_json(expected), "a planned table is its input, with the offsets");
+}
+
+void fuzz_problem_or_plan(const std::string& bytes) {
+  const std::string text = io::decode_text(bytes);
+  const cli::Settings settings = quick_settings(bytes);
+  may_refuse([&] {
+    const Plan plan = parse_twice(text, [](const std::string& json) {
+      return io::plan_from_json(io::JsonNode::parse(json, ""));
+    });
+    verify_foreign(plan, settings);
+    write_report(plan, {}, bytes.size());
+    report::Page page(false);
+    report::summarize_plan(page, {.plan = plan}, {});
+  });
+  const Problem problem = parse_twice(text, [](const std::string& json) {
+    return io::problem_from_json(io::JsonNode::parse(json, ""));
+  });
+  plan_and_check(*cli::table_input("", {problem}), settings, bytes);
+}
+
+void fuzz_graph_or_rules(const std::string& bytes) {
+  const std::string text = io::decode_text(bytes);
+  may_refuse([&] {
+    cli::Settings settings = quick_settings(bytes);
+    settings.graph.rules = parse_rules_json(text);
+    plan_and_check(fixed_graph(), settings, bytes);
+  });
+  const Graph graph =
+      parse_twice(text, [](const std::string& json) { return parse_graph_json(json); });
+  may_refuse([&] { plan_and_check(*cli::graph_input("", graph), quick_settings(bytes), bytes); });
+  simulate_and_report(graph, bytes.size() % 3 == 1 ? spread(bytes) : Parallelism{}, {}, bytes);
+}
+
+void fuzz_topology_or_costs(const std::string& bytes) {
+  static const Graph model = open_seed("graph/training.json")->graph({});
+  static const Graph written = open_seed("graph/devices.json")->graph({});
+  const std::string text = io::decode_text(bytes);
+  const auto run = [&](const SimulationOptions& options) {
+    may_refuse([&] { simulate_and_report(written, {}, options, bytes); });
+    simulate_and_report(model, spread(bytes), options, bytes);
+  };
+  may_refuse([&] {
+    run({.costs = parse_twice(text, [](const auto& json) { return parse_costs_json(json); })});
+  });
+  run({.topology = parse_twice(text, [](const auto& json) { return parse_topology_json(json); })});
+}
+
+void fuzz_tflite(const std::string& bytes) {
+  static const cli::Host host;
+  const auto input = cli::tflite_input("", bytes, host);
+  cli::Settings settings = quick_settings(bytes);
+  // A flatbuffer's length is mostly a multiple of 4, so the choices come from its contents.
+  const std::size_t choice = std::hash<std::string>{}(bytes);
+  settings.graph.sharing = static_cast<Sharing>(choice % 4);
+  settings.kernels = static_cast<tflite::Kernels>(choice % 3);
+  if (choice % 11 == 0) settings.graph.dims["batch"] = 3;
+  may_refuse([&] { std::ignore = input->verify(settings, std::nullopt); });
+
+  const Plan plan = plan_and_check(*input, settings, bytes);
+  const std::string file = input->rewrite(plan, settings).file;
+  const auto verdict = must_accept([&] { return tflite::verify(tflite::Model(file)); });
+  for (const Violation& fault : verdict.violations) {
+    require(false, "a planned model verifies; but " + fault.message);
+  }
+}
+
+}  // namespace memplan::fuzz
