@@ -7,11 +7,12 @@ comma := ,
 SANITIZED := build/clang-$(subst $(comma),-,$(SANITIZE))
 THREADED := pack graph simulate
 
-# Takes the build's folder, the sanitizers, the targets and further options for CMake.
+# Takes the build's folder, the sanitizers, the targets and further options for CMake. Without
+# timestamps, ccache can reuse precompiled headers.
 define build_sanitized
 	scripts/install-system-packages clang libclang-rt-dev
 	PATH="$(BIN):$$PATH" cmake -S . -B $(1) -G Ninja $(QUICK_FLAGS) -DCMAKE_CXX_COMPILER=clang++ \
-	  -DMEMPLAN_SANITIZE=$(2) $(4)
+	  -DCMAKE_CXX_FLAGS="-Xclang -fno-pch-timestamp" -DMEMPLAN_SANITIZE=$(2) $(4)
 	$(BIN)/cmake --build $(1) -j $(JOBS) --target $(3)
 endef
 
