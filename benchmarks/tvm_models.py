@@ -16,6 +16,8 @@ from tvm.relax import op
 from tvm.script import tirx as T
 from tvm_layers import Model, Net, dims, relu6
 
+from support.googlenet import STAGES as GOOGLENET_STAGES
+
 _EXPOSURES = [(0.01, 0.0), (1.0, 3.0), (1.0, -3.0)]
 
 
@@ -50,7 +52,7 @@ def mobilenet_v2(size: int = 128, stages: int = 7) -> Model:
 
     def forward(net: Net, x: relax.Var) -> relax.Expr:
         x = net.conv(x, 32, 3, 2, activation=relu6)
-        for expansion, channels, blocks, stride in table[:stages]:
+        for expansion, channels, blocks, stride in GOOGLENET_STAGES[:stages]:
             for block in range(blocks):
                 wide = dims(x)[1] * expansion
                 y = net.conv(x, wide, activation=relu6) if expansion > 1 else x
@@ -78,23 +80,10 @@ def squeezenet(size: int = 128, stages: int = 3) -> Model:
 
 
 def googlenet(size: int = 64, stages: int = 3) -> Model:
-    # Channels of: 1x1; 3x3 reduction and 3x3; 5x5 reduction and 5x5; pool projection.
-    table = [
-        [(64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64)],
-        [
-            (192, 96, 208, 16, 48, 64),
-            (160, 112, 224, 24, 64, 64),
-            (128, 128, 256, 24, 64, 64),
-            (112, 144, 288, 32, 64, 64),
-            (256, 160, 320, 32, 128, 128),
-        ],
-        [(256, 160, 320, 32, 128, 128), (384, 192, 384, 48, 128, 128)],
-    ]
-
     def forward(net: Net, x: relax.Var) -> relax.Expr:
         x = net.max_pool(net.conv(x, 64, 7, 2))
         x = net.conv(net.conv(x, 64), 192, 3)
-        for stage in table[:stages]:
+        for stage in GOOGLENET_STAGES[:stages]:
             x = net.max_pool(x)
             for one, to_three, three, to_five, five, pooled in stage:
                 paths = [

@@ -9,6 +9,8 @@ from torch import nn
 from torch._higher_order_ops import scan
 from torch.nn import functional
 
+from support.googlenet import STAGES as GOOGLENET_STAGES
+
 
 def conv_norm(before, after, kernel=3, stride=1, groups=1, activation=nn.ReLU):
     conv = nn.Conv2d(before, after, kernel, stride, kernel // 2, groups=groups, bias=False)
@@ -71,21 +73,10 @@ def mobilenet_v2(small):
 
 
 def googlenet(small):
-    stages = [
-        [(64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64)],
-        [
-            (192, 96, 208, 16, 48, 64),
-            (160, 112, 224, 24, 64, 64),
-            (128, 128, 256, 24, 64, 64),
-            (112, 144, 288, 32, 64, 64),
-            (256, 160, 320, 32, 128, 128),
-        ],
-        [(256, 160, 320, 32, 128, 128), (384, 192, 384, 48, 128, 128)],
-    ]
     layers = [conv_norm(3, 64, 7, 2), nn.MaxPool2d(3, 2, 1), conv_norm(64, 64, 1)]
     layers.append(conv_norm(64, 192))
     before = 192
-    for stage in [stages[0][:1]] if small else stages:
+    for stage in [GOOGLENET_STAGES[0][:1]] if small else GOOGLENET_STAGES:
         layers.append(nn.MaxPool2d(3, 2, 1))
         for one, narrow3, three, narrow5, five, pooled in stage:
             branches = [

@@ -10,6 +10,7 @@ from executorch.exir.memory_planning import MemoryAlgoResult, SpecAllocResult
 from executorch.exir.tensor import TensorSpec
 
 import memplan
+from memplan._adapters import search
 from memplan.executorch._liveness import Liveness
 from memplan.executorch._nodes import NotUnderstoodError, base_of, root_of
 
@@ -104,14 +105,6 @@ def _check_fit(alias: TensorSpec, alignment: int) -> None:
             f"an alias of {alias.allocated_memory} bytes at offset {offset} is misaligned or "
             f"outside its base of {base.allocated_memory} bytes"
         )
-
-
-def search(source: Any, **options: Any) -> memplan.Plan:
-    """memplan.plan(), except that Ctrl-C stops the compiler rather than just the search."""
-    plan = memplan.plan(source, **options)
-    if plan.interrupted:
-        raise KeyboardInterrupt
-    return plan
 
 
 def place(

@@ -17,6 +17,7 @@ from executorch.exir.memory_planning import get_node_tensor_specs
 from executorch.exir.tensor import TensorSpec
 from torch.fx import GraphModule, Node
 
+from memplan._adapters import search
 from memplan._graph import Function, Graph, Operator, Rule, Tensor
 from memplan.executorch import _blocks, _kernels, _liveness, _nodes
 
@@ -37,7 +38,7 @@ def schedule(scope: Scope, options: Mapping[str, Any]) -> int:
     """Rewrites the graph, given the options for memplan.plan(). Returns its arenas' bytes."""
     translation = _Translation(scope)
     graph = Graph([translation.function], rules={}, fold_constants=False)
-    plan = _blocks.search(graph, **options).functions[0]
+    plan = search(graph, **options).functions[0]
 
     specs = {name: spec for spec, name in translation.names.items()}
     for tensor in plan.tensors:

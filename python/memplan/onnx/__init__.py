@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 import onnx
 
 from memplan import InputError, Plan
+from memplan._adapters import check_dims
 from memplan._graph import Graph
 from memplan.onnx._graph import to_graph
 from memplan.onnx._model import load, parse
@@ -32,9 +33,7 @@ def read(model: _Source, *, dims: Mapping[str, int] | None = None) -> Graph:
         InputError: The model is malformed, or cannot run with these dimensions.
     """
     with _opened(model) as proto:
-        for name, size in (dims or {}).items():
-            if not 0 <= size < 2**63:
-                raise InputError(f'dimension "{name}" cannot be {size}')
+        check_dims(dims or {})
         main = parse(proto)
         return to_graph(main, resolve(main, dims or {}))
 

@@ -20,6 +20,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
 from memplan import InputError
+from memplan._adapters import check_dims
 from memplan._graph import Function, Graph, Operator, Role, Tensor, View
 from memplan.torch._rules import ATEN_RULES
 
@@ -48,9 +49,7 @@ def flags(names: Sequence[str]) -> str:
 
 class Recorder:
     def __init__(self, dims: Mapping[str, int]) -> None:
-        for name, size in dims.items():
-            if not 0 <= size < 2**63:
-                raise InputError(f'dimension "{name}" cannot be {size}')
+        check_dims(dims)
         self.mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
         self.function = Function()
         #: The list that operators are added to: the function's, or a region's.

@@ -12,6 +12,7 @@ import tvm
 from tvm import relax
 
 import memplan
+from memplan._adapters import search
 
 from ._ir import ALLOCATE, Bounds, relax_functions, shows_allocations
 from ._problem import to_problem
@@ -104,8 +105,6 @@ class _ModulePlanner:
                 label, traced, chosen, alignment=_ALIGNMENT, pair_results=pair_results
             )
             plan = self._plan(problem)
-            if plan.interrupted:
-                raise KeyboardInterrupt
             attempts.append((plan, groups))
             if plan.gap_bytes == 0 or len(groups) == len(chosen):
                 break
@@ -192,7 +191,7 @@ def PlanMemory(
     apply to each function.
     """
     plan = partial(
-        memplan.plan,
+        search,
         algorithms=algorithms,
         time_limit=time_limit,
         effort=effort,

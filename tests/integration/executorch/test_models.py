@@ -1,8 +1,6 @@
 """Real architectures, compiled with each planner and run in ExecuTorch's runtime."""
 
-import re
 from functools import cache
-from pathlib import Path
 
 import pytest
 import torch
@@ -165,17 +163,6 @@ def test_each_device_has_its_own_arena(options, tmp_path):
     buffers = estimate(tmp_path / "model.pte").functions[0].planned_buffers
     assert [buffer.device for buffer in buffers] == ["cpu:0", "cuda:0"]
     assert [buffer.bytes for buffer in buffers] == [plan.arena_bytes for plan in planner.plans]
-
-
-def test_the_examples_in_the_manual(monkeypatch, capsys):
-    from executorch.backends.vulkan import vulkan_preprocess
-
-    monkeypatch.setattr(vulkan_preprocess, "greedy", greedy)  # The last example replaces it.
-    manual = (Path(__file__).parents[3] / "docs" / "executorch.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), {})
-    arena, bound = capsys.readouterr().out.split()
-    assert arena == bound
-    assert vulkan_preprocess.greedy is memory_planning_algorithm
 
 
 def test_vulkan_compiles_with_our_whole_objects(monkeypatch):

@@ -57,9 +57,9 @@ def shell(script, *, check=True):
     return result.stdout
 
 
-def run_session(text):
-    for session in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
-        command, _, shown = session.partition("\n")
+def run_transcript(text):
+    for exchange in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
+        command, _, shown = exchange.partition("\n")
         assert shell(command, check=False).strip() == shown.strip()
 
 
@@ -85,7 +85,7 @@ def test_the_examples_run(page, readers_files, tmp_path, monkeypatch):
     variables, cpp = {}, []
     actions = {
         "sh": shell,
-        "console": run_session,
+        "console": run_transcript,
         "python": lambda text: exec(compile(text, page.name, "exec"), variables),
         "cpp": cpp.append,
         "cmake": assert_from_an_example_project,

@@ -236,7 +236,7 @@ def test_planning_twice_changes_nothing_and_the_input_is_untouched():
 
 def test_an_interrupted_search_stops_the_compilation(monkeypatch):
     real = memplan.plan
-    monkeypatch.setattr(memplan, "plan", lambda p, **_: replace(real(p), interrupted=True))
+    monkeypatch.setattr("memplan._adapters.plan", lambda p, **_: replace(real(p), interrupted=True))
     with pytest.raises(KeyboardInterrupt):
         memplan.tvm.PlanMemory()(chain(KIB, 8).module)
 

@@ -17,7 +17,7 @@ def documented(examples, tmp_path):
     """The graph at the top of docs/graphs.md."""
     page = (examples.parent / "docs" / "graphs.md").read_text(encoding="utf-8")
     path = tmp_path / "graph.json"
-    path.write_text(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
+    path.write_text(re.search(r"```json.*?\n(.*?)```", page, re.DOTALL)[1])
     return path
 
 
