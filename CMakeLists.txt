@@ -29,7 +29,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 include(cmake/targets.cmake)
 find_package(Threads REQUIRED)
 
-memplan_glob(core_sources src/core src/pack src/graph src/simulate src/check)
+memplan_glob(core_sources src/core src/pack src/program src/graph src/simulate src/check)
 memplan_add_library(core ${core_sources})
 target_link_libraries(memplan_core PRIVATE Threads::Threads)
 set_property(SOURCE src/core/version.cpp

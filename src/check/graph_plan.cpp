@@ -7,6 +7,7 @@
 #include "check/replay.hpp"
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
+#include "program/dependencies.hpp"
 
 namespace memplan {
 namespace graph {
@@ -34,6 +35,7 @@ class FunctionChecker {
   /// A plan with no order keeps the given one.
   Order order() {
     if (plan_.order.empty()) return program_.order;
+    const Dependencies dependencies(program_);
     Order result;
     IdVector<NodeId, bool> done(program_.nodes.size());
     for (const std::size_t position : plan_.order) {
@@ -42,7 +44,7 @@ class FunctionChecker {
         report("the order has the unknown or repeated operator " + std::to_string(position));
         return result;
       }
-      for (const NodeId before : program_.nodes[node].predecessors) {
+      for (const NodeId before : dependencies.before(node)) {
         if (done[before]) continue;
         report("operator " + std::to_string(position) + " runs before operator " +
                std::to_string(index(before)) + ", which it must follow");
@@ -63,7 +65,7 @@ class FunctionChecker {
     }
     Addresses result;
     for (const TensorInfo& tensor : program_.tensors) {
-      const auto found = tensor.placed() ? by_name.find(tensor.name) : by_name.end();
+      const auto found = tensor.placed() ? by_name.find(tensor.name()) : by_name.end();
       result.tensors.push_back(found == by_name.end() ? nullptr : found->second);
     }
     const auto is_in_root = [&](TensorId id) {
@@ -80,12 +82,12 @@ class FunctionChecker {
     for (const TensorId id : program_.tensors.ids()) {
       const TensorInfo& tensor = program_.tensors[id];
       if (program_.owner(id, result.view_level) != id) {
-        if (!is_in_root(id)) fault(tensor.name, "is not where its base puts it");
+        if (!is_in_root(id)) fault(tensor.name(), "is not where its base puts it");
         result.tensors[id] = nullptr;
       } else if (result.tensors[id]) {
         check_address(tensor, *result.tensors[id]);
       } else if (tensor.placed() && tensor.size > 0) {
-        fault(tensor.name, "has no place in the plan");
+        fault(tensor.name(), "has no place in the plan");
       }
     }
     return result;
@@ -105,22 +107,22 @@ class FunctionChecker {
   void check_address(const TensorInfo& tensor, const TensorPlacement& placement) {
     const Bytes offset = placement.offset;
     const auto misplaced = [&](const std::string& problem) {
-      fault(tensor.name, "at offset " + std::to_string(offset) + " of pool " +
-                             quote(placement.pool) + " " + problem);
+      fault(tensor.name(), "at offset " + std::to_string(offset) + " of pool " +
+                               quote(placement.pool) + " " + problem);
     };
     if (offset < 0 || offset > max_bytes) return misplaced("is out of range");
-    Bytes alignment = capped_lcm(alignment_, tensor.alignment);
+    Bytes alignment = capped_lcm(alignment_, tensor.alignment());
     for (const Pool& pool : pools_) {
       if (!is_in_pool(placement.pool, pool.name)) continue;
       alignment = capped_lcm(alignment, pool.alignment);
       if (offset < pool.base && tensor.size > 0) misplaced("is below the pool's base");
     }
     if (offset % alignment != 0) misplaced("is not aligned to " + std::to_string(alignment));
-    if (offset != tensor.offset.value_or(offset)) {
-      misplaced("is pinned to offset " + std::to_string(*tensor.offset));
+    if (offset != tensor.offset().value_or(offset)) {
+      misplaced("is pinned to offset " + std::to_string(*tensor.offset()));
     }
-    if (!tensor.pool.empty() && !is_in_pool(placement.pool, tensor.pool)) {
-      misplaced("is pinned to pool " + quote(tensor.pool));
+    if (!tensor.pool().empty() && !is_in_pool(placement.pool, tensor.pool())) {
+      misplaced("is pinned to pool " + quote(tensor.pool()));
     }
     if (pool_bytes_.empty() || tensor.size == 0) return;
     const auto pool = pool_bytes_.find(placement.pool);
@@ -146,15 +148,15 @@ void collect_state(const Program& program, const Addresses& addresses,
     const TensorInfo& tensor = program.tensors[id];
     if (tensor.storage != Storage::state || !addresses.tensors[id]) continue;
     const TensorPlacement& here = *addresses.tensors[id];
-    const TensorPlacement sized{tensor.name, here.pool, here.offset, tensor.size};
-    TensorPlacement& known = state.try_emplace(tensor.name, sized).first->second;
+    const TensorPlacement sized{tensor.name(), here.pool, here.offset, tensor.size};
+    TensorPlacement& known = state.try_emplace(tensor.name(), sized).first->second;
     known.size = std::max(known.size, tensor.size);
     if ((known.pool != here.pool || known.offset != here.offset) &&
         violations.size() < max_violations) {
-      violations.push_back({"the state " + quote(tensor.name) +
+      violations.push_back({"the state " + quote(tensor.name()) +
                                 " has another address in function " + quote(program.name) +
                                 " than in an earlier one",
-                            {tensor.name}});
+                            {tensor.name()}});
     }
   }
 }

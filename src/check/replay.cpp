@@ -137,14 +137,14 @@ class Replay {
   }
   void write(Cell& cell) { write(cell, cell.begin, cell.end); }
 
-  void read(Cell& cell, std::string_view when, std::string_view label = {}) {
+  void read(Cell& cell, std::string_view when, const Action* action = nullptr) {
     if (!cell.memory || cell.reported) return;
     const std::size_t time = cell.memory->last_write(cell.begin, cell.end);
     if (time <= cell.fresh_since || violations_.size() >= max_violations) return;
     cell.reported = true;
     const std::string& culprit = *writers_[time - 1];
     violations_.push_back({"function " + quote(program_.name) + ": " + std::string(when) +
-                               (label.empty() ? "" : " " + quote(label) + ",") + " " +
+                               (action ? " " + quote(action->label()) + "," : "") + " " +
                                quote(*cell.name) + " in bytes [" + std::to_string(cell.begin) +
                                ", " + std::to_string(cell.end) + ") is still needed, but " +
                                quote(culprit) + " has overwritten it",
@@ -187,7 +187,7 @@ class Replay {
   }
 
   void execute(const Action& action) {
-    const auto check = [&](TensorId id) { read(owned(id), "in operator", action.label); };
+    const auto check = [&](TensorId id) { read(owned(id), "in operator", &action); };
     for (const TensorId id : action.reads) check(id);
 
     std::vector<TensorId> in_place;

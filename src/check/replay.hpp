@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "graph/program.hpp"
+#include "program/program.hpp"
 
 namespace memplan::graph {
 

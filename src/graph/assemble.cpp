@@ -7,14 +7,13 @@
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
 #include "graph/rectangles.hpp"
+#include "program/dependencies.hpp"
 
 namespace memplan {
 namespace graph {
 namespace {
 
 using std::to_string;
-
-constexpr Bytes default_alignment = 16;
 
 std::vector<TensorPlacement> place_tensors(const Program& program, const Memories& memories,
                                            const Layout& layout,
@@ -31,10 +30,10 @@ std::vector<TensorPlacement> place_tensors(const Program& program, const Memorie
     const TensorId owner = program.owner(id, layout.level);
     const Lowering::Home home =
         tensor.storage == Storage::state
-            ? Lowering::Home{state_buffers.at(program.tensors[owner].name), tensor.root_offset}
+            ? Lowering::Home{state_buffers.at(program.tensors[owner].name()), tensor.root_offset}
             : layout.lowering.homes[id];
     const Placement& buffer = placements[home.buffer];
-    return TensorPlacement{.name = tensor.name,
+    return TensorPlacement{.name = tensor.name(),
                            .pool = buffer.pool,
                            .offset = buffer.offset + home.offset,
                            .size = owner == id ? tensor.size : tensor.span,
@@ -51,7 +50,7 @@ std::vector<TensorPlacement> place_tensors(const Program& program, const Memorie
     if (owner != id) {
       placement.reuses = program.tensors[id].declared->view->base;
     } else if (const auto reused = layout.groups.members[id].reuses) {
-      placement.reuses = program.tensors[*reused].name;
+      placement.reuses = program.tensors[*reused].name();
     } else if (const auto cover = covered.find(id); cover != covered.end()) {
       const TensorPlacement input = locate(cover->second);
       if (input.pool == placement.pool && input.offset >= placement.offset &&
@@ -71,11 +70,12 @@ std::vector<Dependency> added_dependencies(const Program& program, const Order& 
     return std::any_of(action.reads.begin(), action.reads.end(), is_placed) ||
            std::any_of(action.writes.begin(), action.writes.end(), is_placed);
   };
+  const Dependencies dependencies(program);
   std::vector<Dependency> result;
   std::optional<NodeId> previous;
   for (const NodeId node : order) {
     if (!uses_arena(node)) continue;
-    const std::vector<NodeId>& before = program.nodes[node].predecessors;
+    const std::span<const NodeId> before = dependencies.before(node);
     if (previous && !std::binary_search(before.begin(), before.end(), *previous)) {
       result.push_back({index(*previous), index(node)});
     }
@@ -142,7 +142,7 @@ FunctionPlan assemble(const Program& program, const Memories& memories, const Ou
                     .relative_to = reorder ? "all_orders" : "given_order"};
   for (const NodeId node : layout.order) plan.order.push_back(index(node));
   for (const ActionId id : layout.liveness.timeline) {
-    plan.step_names.push_back(program.actions[id].label);
+    plan.step_names.push_back(program.actions[id].label());
   }
   if (reorder) plan.added_dependencies = added_dependencies(program, layout.order);
   if (outcome.best.packing.valid) {

@@ -2,6 +2,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/containers.hpp"
+#include "program/dependencies.hpp"
 
 namespace memplan::graph {
 namespace {
@@ -214,9 +215,10 @@ class DemandBuilder {
   }
 
   void add_edges() {
+    const Dependencies dependencies(program_);
     for (const NodeId node : program_.order) {
       Demand::Task& task = demand_.tasks[node];
-      for (const NodeId before : program_.nodes[node].predecessors) {
+      for (const NodeId before : dependencies.before(node)) {
         if (demand_.tasks[before].idle) continue;
         task.predecessors.push_back(before);
         demand_.tasks[before].successors.push_back(node);

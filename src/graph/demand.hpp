@@ -14,7 +14,7 @@
 #include <optional>
 #include <vector>
 
-#include "graph/program.hpp"
+#include "program/program.hpp"
 
 namespace memplan::graph {
 

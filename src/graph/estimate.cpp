@@ -14,8 +14,6 @@ namespace {
 constexpr const char* scratch_left_out = "scratch memory of kernels that do not state their need";
 constexpr const char* runtime_left_out = "the runtime's own code, bookkeeping and stack";
 
-bool is_state(Role role) { return role == Role::state || role == Role::optimizer_state; }
-
 /// The sum that a tensor counts under.
 Bytes& kind_of(const TensorInfo& tensor, FunctionEstimate& sums) {
   if (tensor.storage == Storage::weight) return sums.weight_bytes;
@@ -53,7 +51,7 @@ void add_sums(const Program& program, Sharing level, FunctionEstimate& result) {
   for (const TensorId id : program.tensors.ids()) {
     const TensorInfo& tensor = program.tensors[id];
     if (tensor.storage == Storage::unused || program.owner(id, level) != id) continue;
-    if (!tensor.why_unknown.empty()) result.unknown_tensors.push_back(tensor.name);
+    if (!tensor.size_known) result.unknown_tensors.push_back(tensor.name());
     kind_of(*labelled_by[id], result) += tensor.size;
     if (tensor.storage == Storage::external) result.external_bytes += tensor.size;
     if (program.in_arena(id)) {
@@ -87,9 +85,9 @@ void add_peak(const Program& program, const Layout& layout, const FunctionPlan& 
   if (!layout.liveness.timeline.empty()) {
     const Action& action =
         program.actions[layout.liveness.timeline[static_cast<std::size_t>(step)]];
-    result.peak_operator = action.label;
+    result.peak_operator = action.label();
     for (const auto* list : {&action.reads, &action.writes}) {
-      for (const TensorId id : *list) operands.insert(program.tensors[id].name);
+      for (const TensorId id : *list) operands.insert(program.tensors[id].name());
     }
   }
   std::vector<const TensorPlacement*> live;
@@ -126,9 +124,9 @@ void add_totals(const PlannedGraph& planned, Estimate& result) {
       const TensorInfo& tensor = program.tensors[id];
       if (tensor.root != id) continue;
       if (tensor.role == Role::weight)
-        weights[tensor.name] = std::max(weights[tensor.name], tensor.size);
+        weights[tensor.name()] = std::max(weights[tensor.name()], tensor.size);
       if (!is_state(tensor.role)) continue;
-      const bool is_new = state.emplace(tensor.name, tensor.size).second;
+      const bool is_new = state.emplace(tensor.name(), tensor.size).second;
       if (tensor.storage != Storage::external) continue;
       own_external -= tensor.size;
       if (is_new) external_state += tensor.size;

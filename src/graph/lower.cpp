@@ -21,7 +21,8 @@ std::vector<TensorId> make_buffers(const Program& program, Sharing level, const 
     std::optional<std::size_t>& buffer = buffer_of_leader[member.leader];
     if (!buffer) {
       buffer = lowering.buffers.size();
-      lowering.buffers.push_back({.id = tensor.name, .pool = tensor.pool, .offset = tensor.offset});
+      lowering.buffers.push_back(
+          {.id = tensor.name(), .pool = tensor.pool(), .offset = tensor.offset()});
       lowest.push_back(member.offset);
     }
     lowest[*buffer] = std::min(lowest[*buffer], member.offset);
@@ -33,7 +34,7 @@ std::vector<TensorId> make_buffers(const Program& program, Sharing level, const 
     Buffer& buffer = lowering.buffers[home.buffer];
     home.offset -= lowest[home.buffer];
     buffer.size = std::max(buffer.size, home.offset + program.tensors[id].size);
-    buffer.alignment = capped_lcm(buffer.alignment, program.tensors[id].alignment);
+    buffer.alignment = capped_lcm(buffer.alignment, program.tensors[id].alignment());
   }
   for (const TensorId id : program.tensors.ids()) {
     const TensorId owner = program.owner(id, level);
@@ -62,7 +63,7 @@ void count_traffic(const Program& program, Sharing level, const Groups& groups,
         const TensorInfo& owner = program.tensors[program.owner(id, level)];
         if (!owner.placed()) continue;
         Bytes& traffic = owner.storage == Storage::state
-                             ? lowering.state_traffic[owner.name]
+                             ? lowering.state_traffic[owner.name()]
                              : lowering.traffic[lowering.homes[id].buffer];
         traffic = capped_sum(traffic, program.tensors[id].size);
       }

@@ -13,9 +13,9 @@ Pieces pieces_in_steps(const Lowering& lowering, const std::vector<Placement>& p
   Pieces result(placements.size());
   for (std::size_t i = 0; i < placements.size(); ++i) {
     const Placement& whole = placements[i];
-    const bool is_state = i >= lowering.buffers.size();
-    for (const Gap& piece : is_state ? std::vector{Gap{whole.lower, whole.upper, 0, whole.size}}
-                                     : pieces(lowering.buffers[i])) {
+    const bool holds_state = i >= lowering.buffers.size();
+    for (const Gap& piece : holds_state ? std::vector{Gap{whole.lower, whole.upper, 0, whole.size}}
+                                        : pieces(lowering.buffers[i])) {
       const Gap box{piece.lower / lowering.ticks_per_step, piece.upper / lowering.ticks_per_step,
                     whole.offset + piece.used_begin, whole.offset + piece.used_end};
       if (box.lower < box.upper && (box.used_begin < box.used_end || whole.size == 0)) {

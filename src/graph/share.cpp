@@ -1,5 +1,7 @@
 #include "graph/share.hpp"
 
+#include <deque>
+
 namespace memplan::graph {
 namespace {
 
@@ -28,7 +30,7 @@ class Sharer {
         liveness_(liveness),
         level_(level),
         max_extent_(max_extent),
-        groups_(program.tensors.size()) {
+        group_of_(program.tensors.size()) {
     result_.members.reserve(program.tensors.size());
     for (const TensorId id : program.tensors.ids()) result_.members.push_back({.leader = id});
   }
@@ -86,9 +88,9 @@ class Sharer {
   }
 
   Group& group(TensorId id) {
-    Group& found = groups_[leader(id)];
-    if (found.members.empty()) found = {{id}, {id}, range(id)};
-    return found;
+    Group*& found = group_of_[leader(id)];
+    if (!found) found = &groups_.emplace_back(Group{{id}, {id}, range(id)});
+    return *found;
   }
 
   /// Null if there are too many to look through.
@@ -209,9 +211,9 @@ class Sharer {
 
   /// Moves the smaller group into the larger. `shift` turns offsets in `from` into those in `to`.
   void merge(TensorId from, TensorId to, Bytes shift) {
-    if (groups_[from].members.size() > groups_[to].members.size()) return merge(to, from, -shift);
-    const Group moved = std::exchange(groups_[from], {});
-    Group& kept = groups_[to];
+    Group& kept = group(to);
+    if (group(from).members.size() > kept.members.size()) return merge(to, from, -shift);
+    const Group moved = std::exchange(group(from), {});
     for (const TensorId member : moved.members) {
       result_.members[member].leader = to;
       result_.members[member].offset += shift;
@@ -225,8 +227,9 @@ class Sharer {
   const Liveness& liveness_;
   Sharing level_;
   Bytes max_extent_;
-  /// By leader. Empty until the leader is first linked.
-  IdVector<TensorId, Group> groups_;
+  std::deque<Group> groups_;
+  /// By leader. Null until the leader is first linked.
+  IdVector<TensorId, Group*> group_of_;
   Groups result_;
   Step step_ = 0;
   ActionId action_{};

@@ -29,11 +29,11 @@ struct Groups {
   struct Member {
     /// One member of the group, the same for all of them.
     TensorId leader{};
+    /// The action that linked it to `reuses`.
+    ActionId linked_by{};
+    std::optional<TensorId> reuses{};
     /// From the leader's start. It may be negative.
     Bytes offset = 0;
-    std::optional<TensorId> reuses{};
-    /// The action that linked it to that tensor.
-    ActionId linked_by{};
   };
 
   /// An output that may partly cover inputs which die at `step`.

@@ -23,15 +23,15 @@ std::vector<Buffer> gather_state(const std::vector<Program>& programs) {
     for (const TensorId id : program.tensors.ids()) {
       if (!is_root_in(program, id, Storage::state)) continue;
       const TensorInfo& tensor = program.tensors[id];
-      const auto [entry, is_new] = known.emplace(tensor.name, state.size());
-      if (is_new) state.push_back({.id = tensor.name, .size = tensor.size, .pool = ""});
+      const auto [entry, is_new] = known.emplace(tensor.name(), state.size());
+      if (is_new) state.push_back({.id = tensor.name(), .size = tensor.size, .pool = ""});
       Buffer& buffer = state[entry->second];
-      if (buffer.pool.empty()) buffer.pool = tensor.pool;
-      if (!buffer.offset) buffer.offset = tensor.offset;
-      buffer.alignment = capped_lcm(buffer.alignment, tensor.alignment);
-      if (buffer.size != tensor.size || (!tensor.pool.empty() && tensor.pool != buffer.pool) ||
-          (tensor.offset && tensor.offset != buffer.offset)) {
-        throw InputError("function " + quote(program.name) + ": the state " + quote(tensor.name) +
+      if (buffer.pool.empty()) buffer.pool = tensor.pool();
+      if (!buffer.offset) buffer.offset = tensor.offset();
+      buffer.alignment = capped_lcm(buffer.alignment, tensor.alignment());
+      if (buffer.size != tensor.size || (!tensor.pool().empty() && tensor.pool() != buffer.pool) ||
+          (tensor.offset() && tensor.offset() != buffer.offset)) {
+        throw InputError("function " + quote(program.name) + ": the state " + quote(tensor.name()) +
                          " has another size or pin than in an earlier function");
       }
     }
@@ -85,8 +85,8 @@ void stack_state(const std::vector<Program>& programs, const Pool& pool, Bytes a
   std::vector<std::pair<Bytes, Bytes>> pinned;
   for (const Program& program : programs) {
     for (const TensorInfo& tensor : program.tensors) {
-      if (tensor.placed() && tensor.offset && tensor.pool == pool.name) {
-        pinned.emplace_back(*tensor.offset, *tensor.offset + tensor.size);
+      if (tensor.placed() && tensor.offset() && tensor.pool() == pool.name) {
+        pinned.emplace_back(*tensor.offset(), *tensor.offset() + tensor.size);
       }
     }
   }
@@ -123,7 +123,7 @@ Memories make_memories(const std::vector<Program>& programs, std::vector<Pool> p
   std::vector<std::string_view> named;
   for (const Program& program : programs) {
     for (const TensorInfo& tensor : program.tensors) {
-      if (tensor.placed() && !tensor.pool.empty()) named.emplace_back(tensor.pool);
+      if (tensor.placed() && !tensor.pool().empty()) named.emplace_back(tensor.pool());
     }
   }
   sort_unique(named);
@@ -149,9 +149,9 @@ std::optional<std::string> find_misfit(const Program& program, const Memories& m
     const TensorInfo& tensor = program.tensors[id];
     if (!tensor.placed() || tensor.root != id) continue;
     const auto too_large = [&](const std::string& place, Bytes room) {
-      return "tensor " + quote(tensor.name) + " takes " + std::to_string(tensor.size) + " bytes, " +
-             std::to_string(tensor.size - room) + " more than the " + std::to_string(room) +
-             " of " + place;
+      return "tensor " + quote(tensor.name()) + " takes " + std::to_string(tensor.size) +
+             " bytes, " + std::to_string(tensor.size - room) + " more than the " +
+             std::to_string(room) + " of " + place;
     };
     if (tensor.size > memories.max_chunk.value_or(max_bytes)) {
       return too_large("a chunk", *memories.max_chunk);
@@ -159,12 +159,12 @@ std::optional<std::string> find_misfit(const Program& program, const Memories& m
     Bytes room = 0;
     for (std::size_t i = 0; i < memories.pools.size(); ++i) {
       const Pool& pool = memories.pools[i];
-      if (tensor.pool.empty() ? i < memories.declared : tensor.pool == pool.name) {
+      if (tensor.pool().empty() ? i < memories.declared : tensor.pool() == pool.name) {
         room = std::max(room, pool.capacity.value_or(max_bytes) - pool.base - pool.padding);
       }
     }
     if (tensor.size > room) {
-      return too_large(tensor.pool.empty() ? "the largest pool" : "pool " + quote(tensor.pool),
+      return too_large(tensor.pool().empty() ? "the largest pool" : "pool " + quote(tensor.pool()),
                        room);
     }
   }

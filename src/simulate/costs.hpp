@@ -11,8 +11,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "graph/program.hpp"
 #include "memplan/topology.hpp"
+#include "program/program.hpp"
 
 namespace memplan::sim {
 

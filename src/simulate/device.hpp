@@ -16,8 +16,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "graph/ids.hpp"
 #include "memplan/simulate.hpp"
+#include "program/ids.hpp"
 
 namespace memplan::sim {
 

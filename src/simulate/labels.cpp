@@ -1,4 +1,4 @@
-#include "simulate/model.hpp"
+#include "simulate/labels.hpp"
 
 namespace memplan::sim {
 
@@ -21,7 +21,7 @@ SimulatedOperator Labels::op(LabelId id) const {
     const Task& task = model_.tasks[static_cast<TaskId>(id)];
     const std::string_view phase =
         task.collective ? communication_phase : phase_names[static_cast<std::size_t>(task.phase)];
-    return {task.action->label, task.action->op->type, std::string(phase)};
+    return {task.action->label(), task.action->op->type, std::string(phase)};
   }
   const auto& [subject, type, phase] = ops_.list[index(id) - model_.tasks.size()];
   return {std::string(subject) + ':' + std::string(type), std::string(type), std::string(phase)};

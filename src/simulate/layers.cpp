@@ -33,7 +33,7 @@ bool is_weight(const Model& model, ValueId id) {
 }
 
 /// The position of each layer's first operator, and the layer's name.
-using Starts = std::vector<std::pair<std::size_t, std::string_view>>;
+using Starts = std::vector<std::pair<std::size_t, std::string>>;
 
 template <typename Visit>
 void for_each_forward(const Model& model, const Visit& visit) {
@@ -59,7 +59,7 @@ bool reads_parameter(const Model& model, TaskId id) {
 
 Starts starts_by_module(const Model& model) {
   Starts starts;
-  Starts::value_type block;
+  std::pair<std::size_t, std::string_view> block;
   for_each_forward(model, [&](TaskId id, const Task& task) {
     const std::string_view name = block_of(module_of(*task.action->op));
     if (name.empty()) return;
@@ -79,7 +79,7 @@ Starts starts_by_weight(const Model& model) {
       if (!is_weight(model, operand.value) || seen[index(operand.value)] || tensor.shape.size() < 2)
         continue;
       seen[index(operand.value)] = true;
-      add_start(starts, task.position, tensor.name);
+      add_start(starts, task.position, tensor.name());
     }
   });
   return starts;
@@ -93,7 +93,7 @@ Starts find_starts(const Model& model) {
   }
   if (starts.empty()) {
     for_each_forward(model, [&](TaskId, const Task& task) {
-      add_start(starts, task.position, task.action->label);
+      add_start(starts, task.position, task.action->label());
     });
   }
   if (starts.empty()) starts.emplace_back(0, model.program.name);
@@ -149,7 +149,7 @@ void find_named_weights(const Model& model, Layers& layers) {
   for (const ValueId id : model.values.ids()) {
     if (!is_weight(model, id)) continue;
     layers.weight_of[id] = id;
-    weights.emplace(model.tensor(model.values[id]).name, id);
+    weights.emplace(model.tensor(model.values[id]).name(), id);
   }
   for (const graph::TensorId id : model.program.tensors.ids()) {
     const graph::TensorInfo& tensor = model.program.tensors[id];
@@ -157,7 +157,7 @@ void find_named_weights(const Model& model, Layers& layers) {
         (tensor.role != Role::gradient && tensor.role != Role::optimizer_state))
       continue;
     const auto found =
-        weights.find(std::string_view(tensor.name).substr(0, tensor.name.rfind('.')));
+        weights.find(std::string_view(tensor.name()).substr(0, tensor.name().rfind('.')));
     if (found != weights.end()) layers.weight_of[*model.value_of[id]] = found->second;
   }
 }

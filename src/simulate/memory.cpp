@@ -103,8 +103,8 @@ class Meter {
   Measurement run() && {
     result_.id = device_.id();
     if (detail_.timeline) {
-      result_.events.reserve(device_.steps().size());
-      result_.memory.reserve(2 * device_.steps().size() + 1);
+      graph::reserve_large(result_.events, device_.steps().size());
+      graph::reserve_large(result_.memory, 2 * device_.steps().size() + 1);
     }
     for (const ValueId id : device_.values().ids()) schedule(id);
     result_.initial_bytes = ledger_.total();
@@ -245,6 +245,7 @@ class Meter {
     };
     std::unordered_map<std::int64_t, Listed> groups;
     std::vector<LiveTensor>& rows = result_.peak_tensors;
+    graph::reserve_large(rows, live.size());
     for (const ValueId id : live) {
       const Value& value = device_.values()[id];
       Listed alone{rows.size(), value.offset, value.offset + value.size};
@@ -258,6 +259,8 @@ class Meter {
       rows[listed.row].size = listed.end - listed.begin;
       if (std::binary_search(used.begin(), used.end(), id)) rows[listed.row].used = true;
     }
+    // A group can be larger than its largest value.
+    if (groups.empty()) return;
     std::stable_sort(rows.begin(), rows.end(),
                      [](const LiveTensor& a, const LiveTensor& b) { return a.size > b.size; });
   }

@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "simulate/device.hpp"
-#include "simulate/model.hpp"
+#include "simulate/labels.hpp"
 
 namespace memplan::sim {
 

@@ -5,6 +5,7 @@
 
 #include "core/text.hpp"
 #include "graph/share.hpp"
+#include "program/prefetch.hpp"
 #include "simulate/roofline.hpp"
 
 namespace memplan::sim {
@@ -14,6 +15,7 @@ using graph::Action;
 using graph::Storage;
 using graph::TensorId;
 using graph::TensorInfo;
+using ValuesOfTensors = IdVector<TensorId, std::optional<ValueId>>;
 
 graph::Program choose_function(const Graph& graph, const GraphOptions& given,
                                const std::string& name, Bytes alignment) {
@@ -36,8 +38,7 @@ Category category_of(const TensorInfo& tensor) {
 }
 
 bool exists_before_the_call(const TensorInfo& tensor) {
-  return tensor.storage == Storage::constant || tensor.role == Role::weight ||
-         tensor.role == Role::state || tensor.role == Role::optimizer_state;
+  return tensor.storage == Storage::constant || graph::outlives_calls(tensor.role);
 }
 
 }  // namespace
@@ -55,9 +56,14 @@ class Model::Builder {
 
   void run() {
     share();
-    model_.value_of.resize(program_.tensors.size());
+    model_.value_of = ValuesOfTensors(program_.tensors.size());
     model_.values.reserve(program_.tensors.size());
     model_.tasks.reserve(program_.actions.size());
+    std::size_t operands = 0;
+    for (const Action& action : program_.actions) {
+      operands += action.reads.size() + action.writes.size() + action.mutates.size();
+    }
+    graph::reserve_large(model_.operands_, operands);
     for (const TensorId id : program_.inputs) {
       ModelValue& value = model_.values[value_for(id, 0)];
       value.is_input = value.is_input || !value.resident;
@@ -66,6 +72,7 @@ class Model::Builder {
     std::vector<bool> folded_away(program_.tensors.size());
     for (std::size_t position = 0; position < program_.order.size(); ++position) {
       for (const graph::ActionId id : program_.nodes[program_.order[position]].actions) {
+        look_ahead(id);
         const Action& action = program_.actions[id];
         if (!is_folded(action)) {
           add_task(action, position);
@@ -96,7 +103,14 @@ class Model::Builder {
     groups_ =
         graph::share(program_, liveness, level_,
                      graph::Choices(program_.actions.size(), graph::Choice::share), max_bytes);
-    leader_values_.resize(program_.tensors.size());
+    leader_values_ = ValuesOfTensors(program_.tensors.size());
+  }
+
+  void look_ahead(graph::ActionId id) const {
+    graph::prefetch(*graph::ahead(program_.actions, index(id), 2).op);
+    for (const std::string& name : graph::ahead(program_.actions, index(id)).op->inputs) {
+      graph::prefetch(name);
+    }
   }
 
   [[nodiscard]] bool is_folded(const Action& action) const {
@@ -113,10 +127,10 @@ class Model::Builder {
     const TensorInfo& tensor = program_.tensors[id];
     known = owner == id ? place(id, device) : value_for(owner, device);
     ModelValue& value = model_.values[*known];
-    if (tensor.declared && tensor.declared->device != value.device) {
-      throw InputError("tensor " + quote(tensor.name) + " is on device " +
-                       std::to_string(tensor.declared->device) + ", but is a view of " +
-                       quote(model_.tensor(value).name) + " on device " +
+    if (tensor.device != graph::operators_device && tensor.device != value.device) {
+      throw InputError("tensor " + quote(tensor.name()) + " is on device " +
+                       std::to_string(tensor.device) + ", but is a view of " +
+                       quote(model_.tensor(value).name()) + " on device " +
                        std::to_string(value.device));
     }
     if (tensor.role == Role::gradient && value.category != Category::weights) {
@@ -147,15 +161,15 @@ class Model::Builder {
 
   ValueId add_value(TensorId id, int device) {
     const TensorInfo& tensor = program_.tensors[id];
-    if (tensor.declared) device = tensor.declared->device;
+    if (tensor.device != graph::operators_device) device = tensor.device;
     if (devices_.insert(device).second) {
       try {
         model_.costs.require_device(device);
       } catch (const InputError& error) {
-        throw InputError("tensor " + quote(tensor.name) + ": " + error.what());
+        throw InputError("tensor " + quote(tensor.name()) + ": " + error.what());
       }
     }
-    if (!tensor.why_unknown.empty()) ++unknown_sizes_;
+    if (!tensor.size_known) ++unknown_sizes_;
     return model_.values.add({{.size = tensor.size,
                                .offset = groups_.members[id].offset,
                                .label = static_cast<LabelId>(id),
@@ -281,7 +295,7 @@ class Model::Builder {
   Sharing level_;
   Roofline roofline_;
   graph::Groups groups_;
-  IdVector<TensorId, std::optional<ValueId>> leader_values_;
+  ValuesOfTensors leader_values_;
   /// By leader, offset and size.
   std::map<std::tuple<TensorId, Bytes, Bytes>, ValueId> parts_;
   std::set<int> devices_;
@@ -311,12 +325,12 @@ std::span<const Operand> Model::operands(TaskId id) const {
 }
 
 std::string Model::describe(TaskId id) const {
-  return "operator " + quote(tasks[id].action->label) + " (" + tasks[id].action->op->type + ")";
+  return "operator " + quote(tasks[id].action->label()) + " (" + tasks[id].action->op->type + ")";
 }
 
 std::int64_t Model::samples() const {
   for (const TensorId id : program.inputs) {
-    const std::vector<std::int64_t>& shape = program.tensors[id].shape;
+    const std::span<const std::int64_t> shape = program.tensors[id].shape;
     if (values[*value_of[id]].is_input && !shape.empty())
       return std::max<std::int64_t>(shape[0], 1);
   }

@@ -268,7 +268,7 @@ std::string plain_type(std::string_view type) {
 }
 
 std::optional<double> Roofline::seconds(const Kernel& kernel) {
-  const auto is_declared_view = [](const TensorInfo* output) { return output->declared->view; };
+  const auto is_declared_view = [](const TensorInfo* output) { return output->declared_view; };
   if (kernel.only_views &&
       std::all_of(kernel.outputs.begin(), kernel.outputs.end(), is_declared_view)) {
     return 0;

@@ -11,8 +11,8 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "graph/program.hpp"
 #include "memplan/topology.hpp"
+#include "program/program.hpp"
 
 namespace memplan::sim {
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "simulate/labels.hpp"
 #include "simulate/layers.hpp"
 
 namespace memplan::sim {
@@ -16,6 +17,9 @@ using SharedLoader = std::function<std::shared_ptr<const Graph>(const Dims&)>;
 /// These refer to their argument.
 [[nodiscard]] SharedLoader lend(const Graph& graph);
 [[nodiscard]] SharedLoader lend(const GraphLoader& load);
+
+/// Throws InputError unless `value` is from 1 to `most`.
+void require_range(std::int64_t value, std::int64_t most, const std::string& flag);
 
 /// The most runs of operators in one simulation, with and without its timeline.
 inline constexpr std::int64_t max_timeline_steps = 10'000'000;

@@ -1,31 +1,19 @@
+// Checks what simulate() is asked for, and divides the batch.
+
 #include "memplan/simulate.hpp"
 
 #include <algorithm>
-#include <numeric>
 
-#include "core/arithmetic.hpp"
-#include "core/containers.hpp"
 #include "core/limits.hpp"
-#include "core/text.hpp"
-#include "simulate/memory.hpp"
-#include "simulate/pipeline.hpp"
 #include "simulate/session.hpp"
-#include "simulate/written.hpp"
 
 namespace memplan {
 namespace {
 
+using sim::require_range;
 using std::to_string;
 
-constexpr std::int64_t max_batch = std::int64_t{1} << 40;
 constexpr int max_microbatches = 1 << 20;
-
-void require_range(std::int64_t value, std::int64_t most, const std::string& flag) {
-  if (value < 1 || value > most) {
-    throw InputError(flag + " must be between 1 and " + to_string(most) + ", not " +
-                     to_string(value));
-  }
-}
 
 /// Sets the number of stages.
 Parallelism validated(Parallelism parallelism) {
@@ -44,68 +32,6 @@ Parallelism validated(Parallelism parallelism) {
                      to_string(*parallelism.stages));
   }
   return parallelism;
-}
-
-std::string list_layers(const sim::Layers& layers) {
-  constexpr std::size_t shown = 3;
-  std::string text = "the model has " + to_string(layers.count()) +
-                     (layers.count() == 1 ? " layer: " : " layers: ");
-  for (std::size_t i = 0; i < layers.names.size(); ++i) {
-    const bool is_shown = i < shown || i + shown >= layers.names.size();
-    if (is_shown || i == shown)
-      text += (i > 0 ? ", " : "") + (is_shown ? quote(layers.names[i]) : "...");
-  }
-  return text;
-}
-
-void choose_cuts(const sim::Layers& layers, Parallelism& parallelism) {
-  if (*parallelism.stages > layers.count()) {
-    throw InputError("more stages than layers: " + to_string(*parallelism.stages) +
-                     " stages were asked for, but " + list_layers(layers));
-  }
-  if (parallelism.stage_layers.empty())
-    parallelism.stage_layers = layers.balance(*parallelism.stages);
-  const std::int64_t sum = std::accumulate(parallelism.stage_layers.begin(),
-                                           parallelism.stage_layers.end(), std::int64_t{0});
-  if (sum != layers.count()) {
-    throw InputError("--stage-layers adds up to " + to_string(sum) + ", but " +
-                     list_layers(layers));
-  }
-}
-
-/// Lists the other replicas of each stage after its first.
-void add_replicas(const sim::Layers& layers, Simulation& result) {
-  std::vector<SimulatedDevice> all;
-  auto name = layers.names.begin();
-  for (SimulatedDevice& first : result.devices) {
-    const auto end =
-        name + result.parallelism->stage_layers[static_cast<std::size_t>(*first.stage)];
-    first.layers.assign(std::exchange(name, end), end);
-    auto details = std::tuple(std::exchange(first.peak_tensors, {}),
-                              std::exchange(first.events, {}), std::exchange(first.memory, {}));
-    SimulatedDevice& kept = all.emplace_back(first);
-    std::tie(kept.peak_tensors, kept.events, kept.memory) = std::move(details);
-    first.replica_of = first.id;
-    for (int replica = 1; replica < result.parallelism->data_parallel; ++replica) {
-      ++first.id;
-      all.push_back(first);
-    }
-  }
-  result.devices = std::move(all);
-}
-
-void note_spread(const sim::Model& model, const Parallelism& parallelism, Runtime runtime,
-                 std::vector<std::string>& notes) {
-  if (runtime != Runtime::pytorch) return;
-  if (parallelism.data_parallel > 1 && parallelism.shard == Shard::optimizer) {
-    notes.emplace_back(
-        "ZeroRedundancyOptimizer deals out whole weights, so shares differ: every "
-        "replica is given the largest.");
-  }
-  if (model.trains && parallelism.schedule == Schedule::one_f_one_b &&
-      parallelism.microbatches < parallelism.stages) {
-    notes.emplace_back("PyTorch's Schedule1F1B refuses fewer microbatches than stages.");
-  }
 }
 
 Simulation simulate(const sim::SharedLoader& load, const Parallelism& given,
@@ -148,182 +74,6 @@ Simulation simulate(const sim::SharedLoader& load, const Parallelism& given,
 }
 
 }  // namespace
-
-namespace sim {
-
-SharedLoader lend(const Graph& graph) {
-  return [&graph](const Dims&) {
-    return std::shared_ptr<const Graph>(std::shared_ptr<void>(), &graph);
-  };
-}
-
-SharedLoader lend(const GraphLoader& load) {
-  return [&load](const Dims& dims) { return std::make_shared<const Graph>(load(dims)); };
-}
-
-Session::Session(const SimulationOptions& simulation_options, const GraphOptions& graph_options,
-                 const Options& planner_options)
-    : options(simulation_options),
-      planner(planner_options),
-      topology(options.topology.value_or(Topology{})),
-      graph_options_(graph_options),
-      costs_(topology, options.costs) {
-  if (batch()) require_range(*batch(), max_batch, "--batch");
-  if (!batch() && !options.batch_dim.empty()) {
-    throw InputError("--batch-dim needs the samples in a step; pass --batch N");
-  }
-  for (const std::optional<Bytes>& size : {planner.capacity, options.overhead}) {
-    if (size && (*size < 0 || *size > max_bytes)) {
-      throw InputError("the capacity and the overhead must be between 0 and 2^61");
-    }
-  }
-}
-
-std::optional<std::int64_t> Session::batch() const {
-  const auto bound = graph_options_.dims.find(options.batch_dim);
-  return options.batch || bound == graph_options_.dims.end() ? options.batch : bound->second;
-}
-
-std::optional<Bytes> Session::capacity() const {
-  return planner.capacity ? planner.capacity : topology.memory_bytes;
-}
-
-Runtime Session::runtime(const Model& model) const {
-  return options.runtime.value_or(model.from_pytorch ? Runtime::pytorch : Runtime::minimal);
-}
-
-std::vector<std::string> Session::notes(const Model& model) const {
-  std::vector<std::string> notes = model.notes;
-  if (!options.topology) {
-    notes.insert(
-        notes.begin(),
-        "No topology was given, so DistIR's default figures apply: 14 Tflop/s, 900 GB/s of "
-        "memory bandwidth, 10 µs to launch and links of 25 Gbit/s.");
-  }
-  if (capacity() && !options.overhead) {
-    notes.emplace_back(
-        "Memory outside the framework, such as the driver's and NCCL's, is unknown and "
-        "not counted; pass --overhead SIZE.");
-  }
-  return notes;
-}
-
-std::unique_ptr<Model> Session::load(const SharedLoader& loader,
-                                     std::optional<std::int64_t> microbatch_size) const {
-  GraphOptions bound = graph_options_;
-  if (microbatch_size) bound.dims[options.batch_dim] = *microbatch_size;
-  auto model = std::make_unique<Model>(loader(bound.dims), bound, options.function,
-                                       planner.alignment.value_or(default_alignment), costs_);
-  const auto has_size = [&](graph::TensorId id) {
-    return contains(model->program.tensors[id].shape, *microbatch_size);
-  };
-  if (microbatch_size &&
-      std::none_of(model->program.inputs.begin(), model->program.inputs.end(), has_size)) {
-    throw InputError("--batch-dim: no input of the model has the dimension " +
-                     quote(options.batch_dim));
-  }
-  return model;
-}
-
-Simulation Session::run(const Model& model, const Layers* layers, Parallelism parallelism,
-                        std::int64_t microbatch_size, bool explain) const {
-  const int devices = parallelism.data_parallel * *parallelism.stages;
-  const bool spreads =
-      devices > 1 || parallelism.microbatches > 1 || !parallelism.stage_layers.empty();
-  if (spreads && model.devices.size() > 1) {
-    throw InputError("the graph already names " + to_string(model.devices.size()) +
-                     " devices; only a model on one device can be spread");
-  }
-  if (!model.trains &&
-      (parallelism.shard == Shard::optimizer || parallelism.shard == Shard::gradients)) {
-    throw InputError("--shard " + std::string(to_string(parallelism.shard)) +
-                     " needs a training step, but the model has no backward pass");
-  }
-  const bool timeline = explain && options.timeline;
-  const std::int64_t steps = std::ssize(model.tasks) * *parallelism.microbatches;
-  if (const std::int64_t most = timeline ? max_timeline_steps : max_steps; steps > most) {
-    throw InputError("the step runs " + to_string(steps) + " operators, but the limit is " +
-                     to_string(most) +
-                     (timeline && steps <= max_steps ? "; pass --no-timeline" : ""));
-  }
-  Simulation result{
-      .capacity = capacity(),
-      .topology = topology.name,
-      .batch = capped_product(microbatch_size,
-                              std::int64_t{parallelism.data_parallel} * *parallelism.microbatches),
-      .microbatch_size = microbatch_size,
-      .measured_operators = model.measured_operators,
-      .unmodelled = model.unmodelled,
-      .notes = notes(model)};
-  Labels labels(model);
-  if (!spreads) {
-    if (model.devices.size() == 1) result.parallelism = parallelism;
-    measure(run_as_written(model, options.communication_stream), labels, explain, result);
-    return result;
-  }
-
-  std::optional<Layers> own_layers;
-  if (!layers) layers = &own_layers.emplace(model);
-  choose_cuts(*layers, parallelism);
-  costs_.require_device(devices - 1);
-  result.parallelism = parallelism;
-  note_spread(model, parallelism, runtime(model), result.notes);
-  const PipelineRun pipeline = run_pipeline(
-      model, *layers, {parallelism, runtime(model), options.communication_stream}, labels);
-  measure(pipeline.devices, labels, explain, result);
-  for (std::size_t stage = 0; stage < result.devices.size(); ++stage) {
-    result.devices[stage].stage = static_cast<int>(stage);
-    result.devices[stage].peak_microbatches = pipeline.peak_microbatches[stage];
-  }
-  if (explain) add_replicas(*layers, result);
-  return result;
-}
-
-void Session::measure(const std::vector<Device>& devices, const Labels& labels, bool explain,
-                      Simulation& result) const {
-  const Bytes overhead = options.overhead.value_or(0);
-  const Detail detail{.peak_tensors = explain, .timeline = explain && options.timeline};
-  // The devices share one budget for the search.
-  Options packing = planner;
-  packing.effort /= static_cast<double>(devices.size());
-  if (packing.time_limit) *packing.time_limit /= static_cast<double>(devices.size());
-
-  std::optional<int> arena_misses;
-  for (const Device& device : devices) {
-    auto [figures, overflow] = sim::measure(
-        device, labels, detail, capacity() ? std::optional(*capacity() - overhead) : std::nullopt);
-    figures.overhead_bytes = options.overhead;
-    if (explain && options.arenas) plan_arena(device, packing, figures);
-    if (!arena_misses && figures.arena_bytes && capacity() &&
-        *figures.arena_bytes + overhead > *capacity()) {
-      arena_misses = device.id();
-    }
-    if (overflow && (!result.overflow || overflow->seconds < result.overflow->seconds)) {
-      overflow->needed_bytes += overhead;
-      result.overflow = std::move(overflow);
-    }
-    result.latency_seconds = std::max(result.latency_seconds, device.ready());
-    result.peak_bytes = std::max(result.peak_bytes, figures.peak_bytes);
-    result.simulated_operators += std::ssize(device.steps());
-    result.devices.push_back(std::move(figures));
-  }
-  for (SimulatedDevice& device : result.devices) {
-    device.idle_seconds = std::max(0.0, result.latency_seconds - device.busy_seconds);
-  }
-  if (result.latency_seconds > 0) {
-    result.samples_per_second = static_cast<double>(result.batch) / result.latency_seconds;
-  }
-  if (arena_misses && !result.overflow) {
-    result.notes.push_back("The live bytes of device " + to_string(*arena_misses) +
-                           " fit the capacity, but its arena does not.");
-  }
-  if (!detail.timeline) return;
-  result.operators.reserve(labels.op_count());
-  for (std::size_t i = 0; i < labels.op_count(); ++i)
-    result.operators.push_back(labels.op(static_cast<LabelId>(i)));
-}
-
-}  // namespace sim
 
 Simulation simulate(const Graph& graph, const Parallelism& parallelism,
                     const SimulationOptions& simulation_options, const GraphOptions& graph_options,

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
-#include <thread>
 
 #include "core/arithmetic.hpp"
 #include "core/limits.hpp"
@@ -64,9 +63,7 @@ struct Space {
 int device_count(const SweepOptions& options, const Topology& topology) {
   const std::optional<int> devices = options.devices ? options.devices : topology.devices;
   if (!devices) throw InputError("a sweep needs the number of devices; pass --devices N");
-  if (*devices < 1 || *devices > max_devices) {
-    throw InputError("--devices must be between 1 and " + to_string(max_devices));
-  }
+  require_range(*devices, max_devices, "--devices");
   return *devices;
 }
 
@@ -106,10 +103,7 @@ Sweep sweep(const SharedLoader& load, const SweepOptions& options, const Session
 std::vector<SweepPart> prepare(const SharedLoader& load, const SweepOptions& options,
                                const Session& session, Sweep& sweep) {
   const int devices = device_count(options, session.topology);
-  if (options.max_microbatch_size < 1 || options.max_microbatch_size > largest_microbatch_size) {
-    throw InputError("--max-microbatch-size must be between 1 and " +
-                     to_string(largest_microbatch_size));
-  }
+  require_range(options.max_microbatch_size, largest_microbatch_size, "--max-microbatch-size");
   const bool resizes = !session.options.batch_dim.empty();
   std::unique_ptr<Model> first =
       session.load(load, resizes ? std::optional<std::int64_t>(1) : std::nullopt);

@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "simulate/labels.hpp"
 #include "simulate/stages.hpp"
 
 namespace memplan::sim {

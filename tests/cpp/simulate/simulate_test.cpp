@@ -304,6 +304,37 @@ TEST(Costs, FollowTheRoofline) {
               launch + 60'000 / 3.35e12 + 2e6 / 989e12, tolerance);
 }
 
+TEST(Costs, OfAFusedTransformerBlockAreThoseOfItsProducts) {
+  constexpr std::int64_t batch = 2;
+  constexpr std::int64_t tokens = 5;
+  constexpr std::int64_t width = 8;
+  const auto operations = [&](const std::string& type, const std::vector<Shape>& weights) {
+    Sketch it;
+    it.function.inputs = {"x"};
+    for (const char* name : {"x", "y"}) {
+      it.function.tensors.push_back({.name = name, .shape = Shape{batch, tokens, width}});
+    }
+    std::vector<std::string> inputs{"x"};
+    for (const Shape& shape : weights) {
+      inputs.push_back("w" + std::to_string(inputs.size()));
+      it.function.tensors.push_back({.name = inputs.back(), .shape = shape, .role = Role::weight});
+    }
+    it.op(type, inputs, {"y"});
+    const Topology counting{.launch_seconds = 0, .memory_bandwidth = 1e30, .flops = 1};
+    return simulate(it.graph({"y"}), {}, {.topology = counting}).latency_seconds;
+  };
+  // The usual count for a block whose feed-forward layer is four times as wide: 24 b s h² + 4 b s²
+  // h.
+  const double projection = 2 * batch * tokens * width * width;
+  const double attention = 4 * batch * tokens * tokens * width;
+  std::vector<Shape> weights{{3 * width, width}, {3 * width}, {width, width}, {width}};
+  EXPECT_DOUBLE_EQ(operations("aten._native_multi_head_attention", weights),
+                   4 * projection + attention);
+  weights.insert(weights.end(), {Shape{4 * width, width}, Shape{width, 4 * width}});
+  EXPECT_DOUBLE_EQ(operations("aten._transformer_encoder_layer_fwd", weights),
+                   12 * projection + attention);
+}
+
 TEST(Costs, CountAndReportOperatorsWithNoModel) {
   Sketch it;
   it.op("Mystery", {}, "a", 8);

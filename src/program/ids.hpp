@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "program/huge_pages.hpp"
+
 namespace memplan::graph {
 
 enum class TensorId : std::uint32_t {};
@@ -41,7 +43,13 @@ class IdVector : public std::vector<T> {
   using Base = std::vector<T>;
 
  public:
-  using Base::Base;
+  IdVector() = default;
+  explicit IdVector(std::size_t count, const T& value = T()) {
+    reserve(count);
+    Base::assign(count, value);
+  }
+
+  void reserve(std::size_t count) { reserve_large(*this, count); }
 
   decltype(auto) operator[](Id id) { return Base::operator[](index(id)); }
   decltype(auto) operator[](Id id) const { return Base::operator[](index(id)); }

@@ -1,10 +1,11 @@
 // A stable topological sort, for inputs that list an operator before one that it depends on.
 
 #include <queue>
+#include <unordered_map>
 
 #include "core/limits.hpp"
 #include "core/text.hpp"
-#include "graph/passes.hpp"
+#include "program/passes.hpp"
 
 namespace memplan::graph {
 namespace {
@@ -27,9 +28,9 @@ std::vector<std::size_t> sort_operators(const std::vector<Operator>& ops, const 
   std::unordered_map<std::string_view, std::size_t> producers;
   for (std::size_t i = 0; i < ops.size(); ++i) {
     for (const std::string& name : ops[i].outputs) {
-      const auto found = names.find(name);
-      if (found == names.end()) continue;
-      const TensorInfo& tensor = program.tensors[found->second];
+      const std::optional<TensorId> id = names.find(name);
+      if (!id) continue;
+      const TensorInfo& tensor = program.tensors[*id];
       const bool produced = tensor.role == Role::activation || tensor.role == Role::gradient;
       if (produced && !tensor.is_input) producers.emplace(name, i);
     }

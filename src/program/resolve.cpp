@@ -3,7 +3,7 @@
 #include "core/arithmetic.hpp"
 #include "core/containers.hpp"
 #include "core/text.hpp"
-#include "graph/passes.hpp"
+#include "program/passes.hpp"
 
 namespace memplan::graph {
 namespace {
@@ -16,12 +16,12 @@ bool is_foldable(const Program& program, const Action& action) {
   };
   // What is sent to another device takes memory there, even if it is a weight.
   const auto needs_memory = [&](TensorId id) {
-    const Tensor* tensor = program.tensors[id].declared;
-    return program.tensors[id].mutated ||
-           (tensor && std::any_of(action.reads.begin(), action.reads.end(), [&](TensorId input) {
-              const Tensor* source = program.tensors[input].declared;
-              return source && source->device != tensor->device;
-            }));
+    const TensorInfo& tensor = program.tensors[id];
+    const auto is_elsewhere = [&](TensorId input) {
+      return program.tensors[input].device != tensor.device;
+    };
+    return tensor.mutated || (tensor.device != operators_device &&
+                              std::any_of(action.reads.begin(), action.reads.end(), is_elsewhere));
   };
   return !action.side_effects && (!action.reads.empty() || action.op->type == "Constant") &&
          std::all_of(action.reads.begin(), action.reads.end(), is_fixed) &&
@@ -31,9 +31,7 @@ bool is_foldable(const Program& program, const Action& action) {
 void assign_storage(const Graph& graph, const GraphOptions& options, Program& program) {
   for (TensorInfo& tensor : program.tensors) {
     if (tensor.role == Role::weight) tensor.storage = Storage::weight;
-    if (tensor.role == Role::state || tensor.role == Role::optimizer_state) {
-      tensor.storage = Storage::state;
-    }
+    if (is_state(tensor.role)) tensor.storage = Storage::state;
   }
   for (const TensorId id : program.inputs) {
     if (program.tensors[id].storage == Storage::unused)
@@ -50,94 +48,60 @@ void assign_storage(const Graph& graph, const GraphOptions& options, Program& pr
     TensorInfo& root = program.tensors[tensor.root];
     const bool left_to_caller = (tensor.is_input && options.external_inputs) ||
                                 (tensor.is_output && options.external_outputs);
-    const bool external = tensor.declared && tensor.declared->external;
+    const bool external = tensor.declared_external;
     if ((root.storage == Storage::arena && (external || left_to_caller)) ||
         (root.storage == Storage::state && external)) {
       root.storage = Storage::external;
     }
-    if (root.pool.empty()) root.pool = tensor.pool;
+    if (!root.pinned_pool) root.pinned_pool = tensor.pinned_pool;
   }
   for (TensorInfo& tensor : program.tensors) {
     tensor.storage = program.tensors[tensor.root].storage;
-    tensor.pool = program.tensors[tensor.root].pool;
+    tensor.pinned_pool = program.tensors[tensor.root].pinned_pool;
   }
 }
 
-void check_sizes(const GraphOptions& options, const Program& program) {
-  Bytes total = 0;
-  const auto check = [&](const TensorInfo& tensor) {
+void check_sizes(const GraphOptions& options, const Declarations& declarations,
+                 const Program& program) {
+  const auto check = [&](TensorId id) {
+    const TensorInfo& tensor = program.tensors[id];
     const bool needed = tensor.storage == Storage::arena || tensor.storage == Storage::state;
-    if (needed && !tensor.why_unknown.empty() && !options.allow_unknown) {
-      throw InputError((tensor.is_input ? "input " : "tensor ") + quote(tensor.name) + " " +
-                       tensor.why_unknown);
+    if (needed && !tensor.size_known && !options.allow_unknown) {
+      throw InputError((tensor.is_input ? "input " : "tensor ") + quote(tensor.name()) + " " +
+                       declarations.why_unknown.at(id));
     }
   };
   // An input's unknown size is the likely cause of any other.
-  for (const TensorId id : program.inputs) check(program.tensors[id]);
-  for (const TensorInfo& tensor : program.tensors) {
-    check(tensor);
-    total = capped_sum(total, tensor.size);
+  for (const TensorId id : program.inputs) check(id);
+  Bytes total = 0;
+  for (const TensorId id : program.tensors.ids()) {
+    check(id);
+    total = capped_sum(total, program.tensors[id].size);
   }
   if (total > max_bytes / 2) throw InputError("the tensors are too large: their sum overflows");
 }
 
-void add_dependencies(Program& program) {
-  IdVector<TensorId, std::optional<NodeId>> last_writer(program.tensors.size());
-  IdVector<TensorId, std::vector<NodeId>> readers(program.tensors.size());
-  std::optional<NodeId> last_effect;
-  for (const NodeId node : program.order) {
-    std::vector<NodeId>& before = program.nodes[node].predecessors;
-    const auto follow = [&](std::optional<NodeId> other) {
-      if (other && *other != node) before.push_back(*other);
-    };
-    const Action& opening = program.actions[*program.nodes[node].actions.begin()];
-    for (const std::size_t earlier : opening.op->after) follow(static_cast<NodeId>(earlier));
-    if (opening.side_effects) follow(std::exchange(last_effect, node));
-
-    for (const ActionId id : program.nodes[node].actions) {
-      const Action& action = program.actions[id];
-      for (const TensorId tensor : action.reads) {
-        const TensorId root = program.tensors[tensor].root;
-        follow(last_writer[tensor]);
-        if (!program.tensors[root].mutated) continue;
-        follow(last_writer[root]);
-        readers[root].push_back(node);
-      }
-      for (const TensorId tensor : action.mutates) {
-        const TensorId root = program.tensors[tensor].root;
-        for (const NodeId reader : std::exchange(readers[root], {})) follow(reader);
-        last_writer[root] = node;
-      }
-      for (const TensorId tensor : action.writes) last_writer[tensor] = node;
-    }
-    sort_unique(before);
-  }
-}
-
 Program resolve_function(const Function& function, const Graph& graph, const GraphOptions& options,
-                         Bytes alignment) {
-  const RuleBook rules(graph, options);
-  Program program{.name = function.name};
-  TensorNames names = declare_tensors(function, graph, options, program);
+                         const RuleBook& rules, Bytes alignment) {
+  const auto attempt = [&](bool sort) {
+    Program program{.name = function.name};
+    const Declarations declarations = declare_tensors(function, graph, options, program);
+    const Candidates candidates = flatten(function, declarations.names, rules, sort, program);
+    assign_storage(graph, options, program);
+    check_sizes(options, declarations, program);
+    permit_sharing(candidates, capped_lcm(alignment, declarations.alignment), program);
+    return program;
+  };
   try {
-    flatten(function, names, rules, /*sort=*/false, program);
+    return attempt(/*sort=*/false);
   } catch (const ReadTooEarly&) {
-    program = {.name = function.name};
-    names = declare_tensors(function, graph, options, program);
-    flatten(function, names, rules, /*sort=*/true, program);
+    return attempt(/*sort=*/true);
   }
-  assign_storage(graph, options, program);
-  check_sizes(options, program);
-  add_dependencies(program);
-  for (const TensorInfo& tensor : program.tensors) {
-    alignment = capped_lcm(alignment, tensor.alignment);
-  }
-  permit_sharing(names, rules, alignment, program);
-  return program;
 }
 
 template <typename Map>
 void require_tensors(const Graph& graph, const Map& by_tensor, const std::string& flag) {
+  if (by_tensor.empty()) return;
   std::set<std::string_view> missing;
   for (const auto& entry : by_tensor) missing.insert(entry.first);
   for (const Function& function : graph.functions) {
@@ -173,12 +137,13 @@ std::vector<Program> resolve(const Graph& graph, const GraphOptions& options, By
     // A whole object holds its tensor at its start, so no other offset is allowed.
     alignment = pool.whole_objects ? max_bytes : capped_lcm(alignment, pool.alignment);
   }
+  const RuleBook rules(graph, options);
   std::vector<Program> programs;
   std::set<std::string_view> names;
   for (const Function& function : graph.functions) {
     try {
       if (!names.insert(function.name).second) throw InputError("another has the same name");
-      programs.push_back(resolve_function(function, graph, options, alignment));
+      programs.push_back(resolve_function(function, graph, options, rules, alignment));
     } catch (const InputError& error) {
       throw InputError("function " + quote(function.name) + ": " + error.what());
     }

@@ -4,10 +4,12 @@
 // A dynamic tensor can be smaller at run time, which moves whatever follows it inside a larger one.
 // So a part is only permitted at an offset that no dynamic length contributes to.
 
+#include <unordered_map>
+
 #include "core/arithmetic.hpp"
 #include "core/containers.hpp"
 #include "core/text.hpp"
-#include "graph/passes.hpp"
+#include "program/passes.hpp"
 
 namespace memplan::graph {
 namespace {
@@ -28,7 +30,7 @@ std::optional<std::size_t> position(std::int64_t value, std::int64_t length) {
   return static_cast<std::size_t>(value < 0 ? value + length : value);
 }
 
-bool only_ones_before(const Integers& shape, std::size_t axis) {
+bool only_ones_before(std::span<const std::int64_t> shape, std::size_t axis) {
   return std::all_of(shape.begin(), shape.begin() + static_cast<std::ptrdiff_t>(axis),
                      [](std::int64_t length) { return length == 1; });
 }
@@ -44,7 +46,7 @@ std::optional<Bytes> slice_offset(const Operator& op, const TensorInfo& whole,
   const Integers steps = integers(op, "steps").value_or(Integers(starts->size(), 1));
   if (axes.size() != starts->size() || steps.size() != starts->size()) return std::nullopt;
 
-  Integers lengths = part.shape;
+  Integers lengths(part.shape.begin(), part.shape.end());
   Integers corner(whole.shape.size(), 0);
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const auto axis = position(axes[i], std::ssize(whole.shape));
@@ -91,6 +93,7 @@ bool moves_nothing(const Operator& op, const TensorInfo& input) {
 /// Tensors of equal size could still be broadcast at run time, if their symbols differ or are not
 /// known.
 bool same_symbols(const TensorInfo& a, const TensorInfo& b) {
+  if (!a.dynamic && !b.dynamic) return true;
   const auto symbols = [](const TensorInfo& tensor) {
     std::vector<std::string_view> names;
     if (tensor.bits == 0) return names;
@@ -100,61 +103,76 @@ bool same_symbols(const TensorInfo& a, const TensorInfo& b) {
     }
     return names;
   };
-  return symbols(a) == symbols(b) && (a.declared->shape || !(a.dynamic || b.dynamic));
+  return symbols(a) == symbols(b) && a.declared->shape;
+}
+
+Bytes element_count(const TensorInfo& tensor) {
+  return std::accumulate(tensor.shape.begin(), tensor.shape.end(), Bytes{1}, capped_product);
 }
 
 /// Whether element i of both tensors has the same place in their bytes.
 bool same_elements(const TensorInfo& a, const TensorInfo& b) {
-  const auto count = [](const TensorInfo& tensor) {
-    return std::accumulate(tensor.shape.begin(), tensor.shape.end(), Bytes{1}, capped_product);
-  };
-  return a.size == b.size && count(a) == count(b) &&
-         dtype_bits(a.declared->dtype) == dtype_bits(b.declared->dtype) &&
+  if (a.size != b.size || element_count(a) != element_count(b)) return false;
+  if (a.bits != 0 && b.bits != 0) return a.bits == b.bits;
+  return dtype_bits(a.declared->dtype) == dtype_bits(b.declared->dtype) &&
          a.declared->shape.has_value() == b.declared->shape.has_value();
 }
 
 class Permitter {
  public:
-  Permitter(const TensorNames& names, Bytes alignment, const Program& program, Action& action)
-      : names_(names), alignment_(alignment), program_(program), action_(action), op_(*action.op) {}
+  Permitter(Bytes alignment, Program& program) : alignment_(alignment), program_(program) {}
 
-  void apply(const Rule& rule) {
-    const auto input = operand(op_.inputs, 0);
-    const auto output = operand(op_.outputs, 0);
-    if (!output || action_.writes.empty() || action_.writes.front() != *output) return;
-    permit_shifts(*output);
+  void run(const Candidates& candidates) {
+    std::span<const Listed> operands = candidates.operands;
+    for (const Candidates::Entry& entry : candidates.entries) {
+      action_ = &program_.actions[entry.action];
+      inputs_ = operands.first(entry.inputs);
+      outputs_ = operands.subspan(inputs_.size(), entry.outputs);
+      operands = operands.subspan(inputs_.size() + outputs_.size());
+      apply(*entry.rule, entry.has_overlaps);
+      action_->aliases = program_.owned.aliases.take(aliases_);
+      action_->replaceable = program_.owned.operands.take(replaceable_);
+      action_->shifts = program_.owned.shifts.take(shifts_);
+    }
+  }
+
+ private:
+  [[nodiscard]] const Operator& op() const { return *action_->op; }
+
+  void apply(const Rule& rule, bool has_overlaps) {
+    const auto input = operand(inputs_, 0);
+    const auto output = operand(outputs_, 0);
+    if (!output || action_->writes.empty() || action_->writes.front() != *output) return;
+    if (has_overlaps) permit_shifts(*output);
     if (rule.reuse == Reuse::inplace) permit_replacement(rule, *output);
-    if (rule.reuse == Reuse::concat) permit_parts(*output, op_.inputs, integers(op_, "axis"));
+    if (rule.reuse == Reuse::concat) permit_parts(*output, inputs_, integers(op(), "axis"));
     if (!input) return;
     const TensorInfo& whole = program_.tensors[*input];
     const TensorInfo& part = program_.tensors[*output];
     if (rule.reuse == Reuse::view && part.size == whole.size) {
       permit_alias({*output, *input, 0, Sharing::views});
     } else if (rule.reuse == Reuse::split) {
-      permit_parts(*input, op_.outputs, integers(op_, "axis").value_or(Integers{0}));
+      permit_parts(*input, outputs_, integers(op(), "axis").value_or(Integers{0}));
     } else if (whole.bits == 0 || whole.bits != part.bits || whole.size == 0) {
       return;
     } else if (rule.reuse == Reuse::slice) {
-      if (const auto offset = slice_offset(op_, whole, part)) {
+      if (const auto offset = slice_offset(op(), whole, part)) {
         permit_alias({*output, *input, *offset, Sharing::inplace});
       }
     } else if (rule.reuse == Reuse::transpose && part.size == whole.size &&
-               moves_nothing(op_, whole)) {
+               moves_nothing(op(), whole)) {
       permit_alias({*output, *input, 0, Sharing::inplace});
     }
   }
 
- private:
-  [[nodiscard]] std::optional<TensorId> operand(const std::vector<std::string>& list,
-                                                std::size_t at) const {
-    if (at >= list.size() || list[at].empty()) return std::nullopt;
-    return names_.at(list[at]);
+  static Listed operand(std::span<const Listed> list, std::size_t at) {
+    return at < list.size() ? list[at] : std::nullopt;
   }
 
   /// It is in the arena, and is all of its root's bytes, in order.
   [[nodiscard]] bool is_whole(TensorId id) const {
     const TensorInfo& tensor = program_.tensors[id];
-    const bool declared_here = tensor.root != id && contains(action_.writes, id);
+    const bool declared_here = tensor.root != id && contains(action_->writes, id);
     return program_.in_arena(tensor.root) && tensor.size > 0 && tensor.contiguous &&
            tensor.size == program_.tensors[tensor.root].size && !declared_here;
   }
@@ -166,18 +184,18 @@ class Permitter {
       return program_.tensors[program_.tensors[id].root];
     };
     const auto is_free = [&](TensorId id) {
-      return is_whole(id) && !root(id).mutated && !root(id).carried && !root(id).offset;
+      return is_whole(id) && !root(id).mutated && !root(id).carried && !root(id).declared_offset;
     };
-    return is_free(a) && is_free(b) && root(a).pool == root(b).pool &&
-           root(a).declared->device == root(b).declared->device;
+    return is_free(a) && is_free(b) && root(a).pinned_pool == root(b).pinned_pool &&
+           root(a).device == root(b).device;
   }
 
   /// Whether each operand that is the same storage as input `at` passes `test` too.
   template <typename Test>
   [[nodiscard]] bool holds_for_twins(std::size_t at, Test test) const {
-    const TensorId root = program_.tensors[*operand(op_.inputs, at)].root;
-    for (std::size_t other = 0; other < op_.inputs.size(); ++other) {
-      const auto twin = operand(op_.inputs, other);
+    const TensorId root = program_.tensors[*operand(inputs_, at)].root;
+    for (std::size_t other = 0; other < inputs_.size(); ++other) {
+      const auto twin = operand(inputs_, other);
       if (twin && program_.tensors[*twin].root == root && !test(other, *twin)) return false;
     }
     return true;
@@ -185,7 +203,7 @@ class Permitter {
 
   void permit_alias(const Alias& alias) {
     if (alias.offset % alignment_ == 0 && may_link(alias.part, alias.whole)) {
-      action_.aliases.push_back(alias);
+      aliases_.push_back(alias);
     }
   }
 
@@ -194,41 +212,40 @@ class Permitter {
     const auto allowed = [&](std::size_t at, TensorId id) {
       const TensorInfo& input = program_.tensors[id];
       return (rule.inputs.empty() || contains(rule.inputs, at)) && may_link(id, output) &&
-             same_elements(input, result) &&
-             (op_.inputs.size() == 1 || same_symbols(input, result));
+             same_elements(input, result) && (inputs_.size() == 1 || same_symbols(input, result));
     };
-    for (std::size_t at = 0; at < op_.inputs.size(); ++at) {
-      const auto input = operand(op_.inputs, at);
+    for (std::size_t at = 0; at < inputs_.size(); ++at) {
+      const auto input = operand(inputs_, at);
       if (input && allowed(at, *input) && holds_for_twins(at, allowed)) {
-        action_.replaceable.push_back(*input);
+        replaceable_.push_back(*input);
       }
     }
   }
 
   void permit_shifts(TensorId output) {
-    for (const Overlap& overlap : op_.overlaps) {
-      const auto input = operand(op_.inputs, overlap.input);
+    for (const Overlap& overlap : op().overlaps) {
+      const auto input = operand(inputs_, overlap.input);
       if (!input || overlap.distance < 0) {
-        throw InputError("operator " + quote(action_.label) +
+        throw InputError("operator " + quote(action_->label()) +
                          " has an overlap with a missing input or a negative distance");
       }
       Bytes distance = 0;
       const auto allowed = [&](std::size_t at, TensorId id) {
-        const auto own = std::find_if(op_.overlaps.begin(), op_.overlaps.end(),
+        const auto own = std::find_if(op().overlaps.begin(), op().overlaps.end(),
                                       [&](const Overlap& other) { return other.input == at; });
-        if (own != op_.overlaps.end()) distance = std::max(distance, own->distance);
-        return own != op_.overlaps.end() && is_whole(id) && !contains(action_.mutates, id) &&
-               !contains(action_.writes, id);
+        if (own != op().overlaps.end()) distance = std::max(distance, own->distance);
+        return own != op().overlaps.end() && is_whole(id) && !contains(action_->mutates, id) &&
+               !contains(action_->writes, id);
       };
       if (is_whole(output) && holds_for_twins(overlap.input, allowed) &&
           distance < program_.tensors[output].size) {
-        action_.shifts.push_back({*input, distance});
+        shifts_.push_back({*input, distance});
       }
     }
   }
 
   /// `parts` lie one after another in `whole` if no axis before theirs is longer than 1.
-  void permit_parts(TensorId whole_id, const std::vector<std::string>& parts,
+  void permit_parts(TensorId whole_id, std::span<const Listed> parts,
                     const std::optional<Integers>& axis_attribute) {
     const TensorInfo& whole = program_.tensors[whole_id];
     if (!axis_attribute || axis_attribute->size() != 1 || whole.bits == 0) return;
@@ -238,8 +255,7 @@ class Permitter {
     std::vector<TensorId> ids;
     std::unordered_map<TensorId, int> uses;
     Bytes total = 0;
-    for (std::size_t at = 0; at < parts.size(); ++at) {
-      const auto id = operand(parts, at);
+    for (const Listed id : parts) {
       if (!id || program_.tensors[*id].bits != whole.bits) return;
       ids.push_back(*id);
       ++uses[program_.tensors[*id].root];
@@ -247,53 +263,33 @@ class Permitter {
     }
     if (total != whole.size) return;
 
-    action_.concatenates = whole_id == action_.writes.front();
+    action_->concatenates = whole_id == action_->writes.front();
     Bytes offset = 0;
     for (const TensorId id : ids) {
       const TensorInfo& part = program_.tensors[id];
-      const Bytes elements =
-          std::accumulate(part.shape.begin(), part.shape.end(), Bytes{1}, capped_product);
       // Its last byte would also hold the start of the next part.
-      if (elements % 8 * part.bits % 8 != 0) return;
+      if (element_count(part) % 8 * part.bits % 8 != 0) return;
       if (uses[part.root] == 1) permit_alias({id, whole_id, offset, Sharing::inplace});
       if (part.dynamic) return;
       offset += part.size;
     }
   }
 
-  const TensorNames& names_;
   Bytes alignment_;
-  const Program& program_;
-  Action& action_;
-  const Operator& op_;
+  Program& program_;
+  /// The candidate in hand, and what it has been permitted.
+  Action* action_ = nullptr;
+  std::span<const Listed> inputs_;
+  std::span<const Listed> outputs_;
+  std::vector<Alias> aliases_;
+  std::vector<TensorId> replaceable_;
+  std::vector<Shift> shifts_;
 };
 
 }  // namespace
 
-const Rule& RuleBook::find(const Operator& op) const {
-  static const Rule shares_nothing;
-  if (op.rule && op.rule->reuse == Reuse::none) return shares_nothing;
-  if (const auto user = user_.find(op.type); user != user_.end()) return user->second;
-  if (op.rule) return *op.rule;
-  const auto format = format_.find(op.type);
-  return format == format_.end() ? shares_nothing : format->second;
-}
-
-bool RuleBook::has_side_effects(const Operator& op) const {
-  const auto says_so = [&](const Rules& rules) {
-    const auto found = rules.find(op.type);
-    return found != rules.end() && found->second.side_effects;
-  };
-  return (op.rule && op.rule->side_effects) || says_so(user_) || says_so(format_);
-}
-
-void permit_sharing(const TensorNames& names, const RuleBook& rules, Bytes alignment,
-                    Program& program) {
-  for (Action& action : program.actions) {
-    if (action.op->regions.empty()) {
-      Permitter(names, alignment, program, action).apply(rules.find(*action.op));
-    }
-  }
+void permit_sharing(const Candidates& candidates, Bytes alignment, Program& program) {
+  Permitter(alignment, program).run(candidates);
 }
 
 }  // namespace memplan::graph

@@ -2,18 +2,35 @@
 // the rules have become a list of what each operator may share. Nothing here depends on the order
 // of the operators or on a choice of sharing, so planning, checking and simulating all start from
 // it.
+//
+// A function can have millions of operators, so the records are small: they own nothing, and point
+// into the Function or into Program::owned.
 
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <optional>
+#include <set>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "graph/ids.hpp"
 #include "memplan/graph.hpp"
+#include "program/ids.hpp"
+#include "program/lists.hpp"
 
 namespace memplan::graph {
+
+/// For a graph, unless Options::alignment is set.
+inline constexpr Bytes default_alignment = 16;
+
+[[nodiscard]] constexpr bool is_state(Role role) {
+  return role == Role::state || role == Role::optimizer_state;
+}
+[[nodiscard]] constexpr bool outlives_calls(Role role) {
+  return role == Role::weight || is_state(role);
+}
 
 /// Who provides a tensor's bytes.
 enum class Storage : std::uint8_t {
@@ -25,41 +42,52 @@ enum class Storage : std::uint8_t {
   external,
 };
 
-struct TensorInfo {
-  std::string name{};
-  /// Null for the scratch that Operator::scratch_bytes asks for.
-  const Tensor* declared = nullptr;
-  Role role = Role::activation;
-  Storage storage = Storage::unused;
-  /// 0 if unknown; `why_unknown` then gives the cause and the remedy.
-  Bytes size = 0;
-  std::string why_unknown{};
-  /// The element width, if the bytes are exactly the packed elements of `shape`; otherwise 0.
-  int bits = 0;
-  std::vector<std::int64_t> shape{};
-  bool dynamic = false;
+/// The device of the scratch that Operator::scratch_bytes asks for: that of its operator.
+inline constexpr int operators_device = -1;
 
-  /// The end of its chain of declared views: itself, if it is no view.
-  TensorId root{};
+struct TensorInfo {
+  /// Never null: the scratch that Operator::scratch_bytes asks for is declared in Program::owned.
+  const Tensor* declared = nullptr;
+  /// Null if any pool will do. A name has one address in a program.
+  const std::string* pinned_pool = nullptr;
+  std::span<const std::int64_t> shape{};
+  /// 0 if unknown.
+  Bytes size = 0;
   /// The bytes of the root that a declared view sees.
   Bytes root_offset = 0;
   Bytes span = 0;
-  bool contiguous = true;
+  /// The end of its chain of declared views: itself, if it is no view.
+  TensorId root{};
+  int device = 0;
+  /// The element width, if the bytes are exactly the packed elements of `shape`; otherwise 0.
+  std::uint8_t bits = 0;
+  Role role = Role::activation;
+  Storage storage = Storage::unused;
+  bool size_known : 1 = true;
+  bool dynamic : 1 = false;
+  bool contiguous : 1 = true;
+  /// Copies of what `declared` says, for the passes that would otherwise not touch it.
+  bool declared_view : 1 = false;
+  bool declared_external : 1 = false;
+  bool declared_offset : 1 = false;
 
   /// Set on roots only.
-  bool mutated = false;
-  bool is_input = false;
-  bool is_output = false;
+  bool mutated : 1 = false;
+  bool is_input : 1 = false;
+  bool is_output : 1 = false;
   /// An input of a loop's region.
-  bool carried = false;
+  bool carried : 1 = false;
 
+  [[nodiscard]] const std::string& name() const { return declared->name; }
   /// Empty if any pool will do.
-  std::string pool{};
-  std::optional<Bytes> offset{};
-  Bytes alignment = 1;
-
+  [[nodiscard]] const std::string& pool() const {
+    static const std::string any;
+    return pinned_pool ? *pinned_pool : any;
+  }
+  [[nodiscard]] const std::optional<Bytes>& offset() const { return declared->offset; }
+  [[nodiscard]] Bytes alignment() const { return declared->alignment; }
   [[nodiscard]] bool placed() const {
-    return (storage == Storage::arena || storage == Storage::state) && why_unknown.empty();
+    return (storage == Storage::arena || storage == Storage::state) && size_known;
   }
 };
 
@@ -80,27 +108,31 @@ struct Shift {
 /// One step: an operator, or the entry to or exit from one of an operator's regions.
 struct Action {
   const Operator* op = nullptr;
-  std::string label{};
-  /// Every tensor that must be intact, those that it mutates included.
-  std::vector<TensorId> reads{};
-  /// The tensors that come into being. The permissions below that name no output are for the first.
-  std::vector<TensorId> writes{};
-  std::vector<TensorId> mutates{};
+  /// The operator's, in the list of its function or region.
+  std::uint32_t position = 0;
   bool side_effects = false;
-
-  /// For a concatenation, the inputs are parts of the output; otherwise the outputs are parts.
-  std::vector<Alias> aliases{};
+  /// If so, the inputs are the parts in `aliases`; otherwise the outputs are.
   bool concatenates = false;
+
+  /// Every tensor that must be intact, those that it mutates included.
+  std::span<const TensorId> reads{};
+  /// The tensors that come into being. The permissions below that name no output are for the first.
+  std::span<const TensorId> writes{};
+  std::span<const TensorId> mutates{};
+
+  std::span<const Alias> aliases{};
   /// From Sharing::inplace: the inputs that the output may replace.
-  std::vector<TensorId> replaceable{};
+  std::span<const TensorId> replaceable{};
   /// From Sharing::overlap.
-  std::vector<Shift> shifts{};
+  std::span<const Shift> shifts{};
+
+  [[nodiscard]] std::string label() const {
+    return op->name.empty() ? op->type + '#' + std::to_string(position) : op->name;
+  }
 };
 
 struct Node {
   IdRange<ActionId> actions{};
-  /// What must run first, because of data, mutation, side effects or Operator::after. Sorted.
-  std::vector<NodeId> predecessors{};
 };
 
 using Order = std::vector<NodeId>;
@@ -115,6 +147,16 @@ struct Program {
   Order order{};
   std::vector<TensorId> inputs{};
   std::vector<TensorId> outputs{};
+
+  /// What the records point to outside the Function.
+  struct Owned {
+    Lists<std::int64_t> shapes;
+    Lists<TensorId> operands;
+    Lists<Alias> aliases;
+    Lists<Shift> shifts;
+    std::set<std::string> pools;
+    std::list<Tensor> scratch;
+  } owned{};
 
   /// The tensor whose bytes `id` uses by declaration. A view that could be a copy is one at
   /// Sharing::none.
