@@ -122,9 +122,9 @@ GraphLoader open(const Request& request, const Host& host) {
 
 template <typename Result>
 void deliver(const Request& request, const Result& result) {
-  for (const fs::path& path : request.outputs) io::write_file(path, report::render(path, result));
+  for (const fs::path& path : request.outputs) write_output(path, report::render(path, result));
   if (!request.html.empty()) {
-    io::write_file(request.html, report::to_html(result, request.path.filename().string()));
+    write_output(request.html, report::to_html(result, request.path.filename().string()));
   }
   if (request.json) {
     print(to_json(result));

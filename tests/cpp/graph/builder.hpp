@@ -86,7 +86,7 @@ inline std::string complaints(const Graph& graph, Plan plan, Sharing sharing,
   placement(plan, name).offset = offset;
   plan.functions[0].pools.clear();
   std::string text;
-  for (const Violation& violation : verify(graph, plan, {.sharing = sharing})) {
+  for (const Violation& violation : verify(graph, plan, {.sharing = sharing}, 1)) {
     text += violation.message + "\n";
   }
   return text;

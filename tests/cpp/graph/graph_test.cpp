@@ -123,10 +123,10 @@ TEST(Functions, SeeStateAtOneAddressCountedOnce) {
 
   Plan trampled = found.plan;
   placement(trampled, "x", 2).offset = placement(trampled, "cache").offset;
-  EXPECT_THAT(verify(graph, trampled),
+  EXPECT_THAT(verify(graph, trampled, {}, 1),
               ElementsAre(Field(&Violation::buffers, ElementsAre("cache", "x"))));
   placement(found.plan, "cache", 1).offset += 16;
-  EXPECT_THAT(verify(graph, found.plan), Not(IsEmpty()));
+  EXPECT_THAT(verify(graph, found.plan, {}, 1), Not(IsEmpty()));
 
   graph.functions[1].tensors.back().shape = {{64}};
   EXPECT_THAT(refusal(graph), HasSubstr("the state \"cache\" has another size"));
@@ -250,9 +250,9 @@ TEST(DynamicShapes, OffsetsHoldForEverySmallerSize) {
   const Plan planned = plan(graph, at(512));
   EXPECT_TRUE(share_bytes(planned, "c", "y"));
   for (std::int64_t batch = 1; batch <= 512; ++batch) {
-    ASSERT_THAT(verify(graph, planned, at(batch)), IsEmpty()) << batch;
+    ASSERT_THAT(verify(graph, planned, at(batch), 1), IsEmpty()) << batch;
   }
-  EXPECT_THAT(verify(graph, planned, at(513)), Not(IsEmpty()));
+  EXPECT_THAT(verify(graph, planned, at(513), 1), Not(IsEmpty()));
 }
 
 TEST(DynamicShapes, MaximizeFindsTheLargestValueThatFits) {

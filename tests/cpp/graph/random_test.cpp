@@ -104,7 +104,7 @@ TEST(RandomGraphs, TheCheckerAcceptsNoMovedTensorThatChangesARun) {
       const Bytes near = tensors[random.below(tensors.size())].offset;
       const Bytes nudge = random.one_in(2) ? 0 : random.between(-8, 8);
       tensors[random.below(tensors.size())].offset = std::max<Bytes>(0, near + nudge);
-      if (!verify(graph, moved, {.sharing = level}).empty()) {
+      if (!verify(graph, moved, {.sharing = level}, 1).empty()) {
         ++rejected;
         continue;
       }

@@ -43,7 +43,7 @@ TEST(Levels, EachAllowsOneMoreKindOfSharing) {
          {Sharing::none, Sharing::views, Sharing::inplace, Sharing::overlap}) {
       const Bytes bytes = expected[static_cast<std::size_t>(level)];
       EXPECT_EQ(arena(graph, level), bytes);
-      EXPECT_EQ(verify(graph, most, {.sharing = level}).empty(), bytes == most.arena_bytes);
+      EXPECT_EQ(verify(graph, most, {.sharing = level}, 1).empty(), bytes == most.arena_bytes);
     }
   }
 }
@@ -137,7 +137,7 @@ TEST(Concat, ProducersWriteStraightIntoAContiguousOne) {
   Plan planned = plan_at(graph, Sharing::inplace);
   EXPECT_EQ(planned.arena_bytes, 128);
   std::swap(placement(planned, "a").offset, placement(planned, "b").offset);
-  EXPECT_THAT(verify(graph, planned, {.sharing = Sharing::inplace}), Not(IsEmpty()));
+  EXPECT_THAT(verify(graph, planned, {.sharing = Sharing::inplace}, 1), Not(IsEmpty()));
 }
 
 TEST(Concat, IsRefusedWhenStridedRepeatedOrLaterWritten) {
