@@ -1,6 +1,6 @@
 """Compare PlanMemory with TVM's StaticPlanBlockMemory, in TVM's own VM.
 
-    PYTHONPATH=tests python benchmarks/tvm_relax.py [--no-fuse] [--share-arena] [--rounds N] [MODEL...]
+    PYTHONPATH=tests python benchmarks/tvm_relax.py [--no-fuse] [--share-arena] [MODEL...]
 
 Prints a Markdown table. Fails if outputs differ, a tensor is copied, or our plan is the larger.
 """
