@@ -64,9 +64,16 @@ class Case:
             return torch.zeros(4 * microbatches, 64, dtype=torch.long)
         return torch.ones(128 * microbatches, 128 * self.scale)
 
-    def simulate(self, **options):
+    def with_cuts(self):
+        """The case with every field set. Balanced cuts would move with the costs."""
         graph = _trace(self.model, self.scale)
-        return memplan.simulate(graph, self.parallelism, arenas=False, **options)
+        parallelism = memplan.simulate(graph, self.parallelism, arenas=False).parallelism
+        return dataclasses.replace(self, parallelism=parallelism)
+
+    def simulate(self, **options):
+        """The prediction for the stages that really run."""
+        graph = _trace(self.model, self.scale)
+        return memplan.simulate(graph, self.with_cuts().parallelism, arenas=False, **options)
 
 
 def loss(output, _target=None):
@@ -159,10 +166,35 @@ def _allocations(case):
     return parts
 
 
+@contextlib.contextmanager
+def _taking_turns():
+    """Have this rank's threads share one core, where none interrupts another by waking up.
+
+    A thread of gloo's then lets go of a collective's tensors before the main thread resumes.
+    """
+    if sys.platform != "linux":
+        yield
+        return
+
+    def schedule(cores, policy):
+        for thread in map(int, os.listdir("/proc/self/task")):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread, cores)
+                os.sched_setscheduler(thread, policy, os.sched_param(0))
+
+    cores = sorted(os.sched_getaffinity(0))
+    schedule([cores[distributed.get_rank() % len(cores)]], os.SCHED_BATCH)
+    try:
+        yield
+    finally:
+        schedule(cores, os.SCHED_OTHER)
+
+
+@_taking_turns()
 def peak_bytes(case):
     """The most that this rank's tensors take in a step, once the first steps have set things up."""
-    # Now and then one of gloo's threads drops the last reference to a tensor. The profiler does not
-    # see that, so all ranks go again until each has had a run whose changes add up.
+    # Now and then one of gloo's threads still drops the last reference to a tensor. The profiler
+    # misses that, so all ranks go again until each has had a run whose changes add up.
     peak = None
     for _ in range(10):
         before, during, after = _allocations(case)
@@ -201,6 +233,7 @@ def _join(rank, size, folder):
     distributed.init_process_group(
         "gloo", f"file://{folder}/store", datetime.timedelta(seconds=60), size, rank
     )
+    gc.freeze()  # Each collection would otherwise look through all of PyTorch.
 
 
 @contextlib.contextmanager
@@ -216,7 +249,7 @@ def process_group(size):
         ]
 
         def run(work, case, *arguments):
-            complete = dataclasses.replace(case, parallelism=case.simulate().parallelism)
+            complete = case.with_cuts()
             futures = [rank.submit(work, complete, *arguments) for rank in ranks]
             for future in as_completed(futures):
                 future.result()  # The first error is the cause; the other ranks only time out.

@@ -18,6 +18,7 @@ CASES = [
 CASES += [
     runs.Case("transformer", Parallelism(data_parallel=2, stages=2, microbatches=4)),
     runs.Case("transformer", Parallelism(data_parallel=4, shard="weights")),
+    runs.Case("mlp", Parallelism(data_parallel=2, stages=2, microbatches=4, shard="weights")),
 ]
 
 
