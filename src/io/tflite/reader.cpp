@@ -8,6 +8,7 @@
 
 #include "core/limits.hpp"
 #include "io/text.hpp"
+#include "io/tflite/calls.hpp"
 #include "io/tflite/fields.hpp"
 #include "io/tflite/little_endian.hpp"
 #include "io/tflite/model_data.hpp"
@@ -22,8 +23,6 @@ constexpr std::size_t identifier_position = 4;
 constexpr std::uint32_t format_version = 3;
 
 constexpr std::size_t max_type_name = 256;
-/// Counts a subgraph once for each place that runs it.
-constexpr std::size_t max_expanded_size = 4'000'000;
 
 /// By type code. Strings and variants have no fixed size.
 constexpr auto element_types = std::to_array<ElementType>({
@@ -228,30 +227,6 @@ class Reader {
   std::vector<OperatorData> codes_;
 };
 
-/// Adds a subgraph's size to `total`, once for each call that reaches it. This bounds every later
-/// walk of the calls.
-void check_calls(const ModelData& model, std::size_t index, std::vector<std::size_t>& callers,
-                 std::size_t& total) {
-  if (std::ranges::find(callers, index) != callers.end()) {
-    fail(model, fmt::format("subgraph {} runs itself, so its memory has no bound", index));
-  }
-  const SubgraphData& subgraph = model.subgraphs[index];
-  total += 1 + subgraph.end_tensor - subgraph.first_tensor;
-  for (const OperatorData& op : subgraph.operators)
-    total += 1 + op.inputs.size() + op.outputs.size();
-  if (callers.size() >= max_region_depth || total > max_expanded_size) {
-    fail(model,
-         fmt::format("is past the limit of {} nested subgraphs, or of {} operators, operands "
-                     "and tensors",
-                     max_region_depth, max_expanded_size));
-  }
-  callers.push_back(index);
-  for (const OperatorData& op : subgraph.operators) {
-    for (const std::size_t callee : op.callees) check_calls(model, callee, callers, total);
-  }
-  callers.pop_back();
-}
-
 }  // namespace
 
 ModelData read_model(std::string file, std::string name, const Dims& dims) {
@@ -266,11 +241,7 @@ ModelData read_model(std::string file, std::string name, const Dims& dims) {
   } catch (const DamagedFile& damage) {
     fail(model, fmt::format("is truncated or damaged: {}", damage.what()));
   }
-  std::size_t total = 0;
-  for (std::size_t index = 0; index < model.subgraphs.size(); ++index) {
-    std::vector<std::size_t> callers;
-    check_calls(model, index, callers, total);
-  }
+  check_calls(model);
   prepare_shapes(model);
   bind_dims(model, dims);
   return model;
