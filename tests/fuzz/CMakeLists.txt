@@ -4,14 +4,16 @@ if(MEMPLAN_FUZZ_LONG)
 endif()
 
 # Coverage guides the fuzzer through the parsers and what their results go on to. The packer is left
-# out: its loops are hot, and its own tests generate problems.
+# out: its loops are hot, and its own tests generate problems. This is -fsanitize=fuzzer-no-link,
+# spelt so that files with and without it can share a precompiled header.
+set(coverage -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp)
 set(guided core check graph simulate)
 list(TRANSFORM guided PREPEND ${PROJECT_SOURCE_DIR}/src/)
 memplan_glob(guided_sources ${guided})
 set_property(SOURCE ${guided_sources} TARGET_DIRECTORY memplan_core APPEND
-             PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
-target_compile_options(memplan_memplan PRIVATE -fsanitize=fuzzer-no-link)
-target_compile_options(memplan_cli PRIVATE -fsanitize=fuzzer-no-link)
+             PROPERTY COMPILE_OPTIONS ${coverage})
+target_compile_options(memplan_memplan PRIVATE ${coverage})
+target_compile_options(memplan_cli PRIVATE ${coverage})
 
 add_executable(memplan_fuzz main.cpp mutate.cpp planning.cpp targets.cpp)
 memplan_configure(memplan_fuzz GLUE)

@@ -38,6 +38,7 @@ Plan plan_and_check(const cli::Input& input, const cli::Settings& settings,
 
   const std::string json = to_json(estimate.plan);
   const Plan read = must_accept([&] { return io::plan_from_json(io::JsonNode::parse(json, "")); });
+  must_accept([&] { io::check_limits(read); });
   // A model's names need not be UTF-8, and JSON replaces the bytes that are not.
   if (!report::fits(read.status) || json.find("\\ufffd") != std::string::npos) return estimate.plan;
   require(to_json(read) == json, "a plan survives as JSON");

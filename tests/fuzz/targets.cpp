@@ -46,7 +46,7 @@ void verify_foreign(const Plan& plan, const cli::Settings& settings) {
 void simulate_and_report(const Graph& graph, const Parallelism& parallelism,
                          SimulationOptions options, std::string_view bytes) {
   const cli::Settings settings = quick_settings(bytes);
-  options.plan_arenas = bytes.size() % 7 == 0;
+  options.arenas = bytes.size() % 7 == 0;
   options.communication_stream = bytes.size() % 2 == 0;
   const Simulation result = simulate(graph, parallelism, options, settings.graph, settings.options);
   report::Page page(false);
@@ -96,6 +96,7 @@ void fuzz_problem_or_plan(const std::string& bytes) {
       return io::plan_from_json(io::JsonNode::parse(json, ""));
     });
     verify_foreign(plan, settings);
+    io::check_limits(plan);
     write_report(plan, {}, bytes.size());
     report::Page page(false);
     report::summarize_plan(page, {.plan = plan}, {});
