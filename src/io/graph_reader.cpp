@@ -35,9 +35,9 @@ Tensor read_tensor(const JsonNode& node) {
   node.refuse_misspellings({"name", "dtype", "shape", "role", "device", "bytes", "dynamic",
                             "external", "pool", "offset", "alignment", "view", "unknown_reason"});
   Tensor tensor{.name = node["name"].string()};
-  node.read("dtype", tensor.dtype, &JsonNode::string);
+  node.read("dtype", tensor.dtype, &JsonNode::keyword);
   if (node.find("shape")) tensor.shape = node.list("shape", read_dim);
-  if (const auto role = node.find("role")) tensor.role = role->converted(parse_role);
+  if (const auto role = node.find("role")) tensor.role = role->keyword_as(parse_role);
   if (const auto device = node.find("device")) {
     const std::int64_t number = device->integer();
     if (number < 0 || number > 1'000'000) device->fail("a device must be from 0 to 1000000");
@@ -55,10 +55,10 @@ Tensor read_tensor(const JsonNode& node) {
 }
 
 Rule read_rule(const JsonNode& node) {
-  if (node.is_string()) return {.reuse = node.converted(parse_reuse)};
+  if (node.is_string()) return {.reuse = node.keyword_as(parse_reuse)};
   node.refuse_misspellings({"reuse", "inputs", "side_effects"});
   Rule rule{.inputs = node.list("inputs", &JsonNode::index)};
-  if (const auto reuse = node.find("reuse")) rule.reuse = reuse->converted(parse_reuse);
+  if (const auto reuse = node.find("reuse")) rule.reuse = reuse->keyword_as(parse_reuse);
   node.read("side_effects", rule.side_effects, &JsonNode::boolean);
   return rule;
 }
@@ -75,9 +75,10 @@ Rules read_rule_table(const JsonNode& node) {
 }
 
 /// Nothing for a kind of value that no rule or cost model could use.
-std::optional<Attribute> read_attribute(const JsonNode& node) {
+std::optional<Attribute> read_attribute(std::string_view name, const JsonNode& node) {
+  // PyTorch names the modules of a list by their numbers.
+  if (node.is_integer() && name != "module") return node.integer();
   if (node.is_string()) return node.string();
-  if (node.is_integer()) return node.integer();
   if (node.is_boolean()) return std::int64_t{node.boolean() ? 1 : 0};
   if (node.is_number()) return node.number();
   if (!node.is_array()) return std::nullopt;
@@ -127,7 +128,7 @@ Operator read_operator(const JsonNode& node, std::vector<Tensor>& tensors) {
   node.read("rule", op.rule, read_rule);
   if (const auto attributes = node.find("attributes")) {
     for (const auto& [name, value] : attributes->members()) {
-      if (auto attribute = read_attribute(value))
+      if (auto attribute = read_attribute(name, value))
         op.attributes.emplace(name, std::move(*attribute));
     }
   }

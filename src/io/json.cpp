@@ -43,7 +43,10 @@ class TreeBuilder final : public nlohmann::json_sax<Json> {
                    const Json::exception& error) override {
     std::string_view message = error.what();
     message.remove_prefix(message.find("] ") + 2);  // Drops "[json.exception.parse_error.101] ".
-    throw InputError("not valid JSON: " + printable(shorten(message, 240)));
+    const bool early_end = message.find("unexpected ']'") != std::string_view::npos ||
+                           message.find("unexpected '}'") != std::string_view::npos;
+    throw InputError("not valid JSON: " + printable(shorten(message, 240)) +
+                     (early_end ? "; is there a stray comma before it?" : ""));
   }
 
  private:
@@ -82,12 +85,14 @@ class TreeBuilder final : public nlohmann::json_sax<Json> {
   std::size_t values_ = 0;
 };
 
-/// Whether one insertion, deletion, replacement or swap of neighbours turns `a` into `b`.
-bool is_one_edit_away(std::string_view a, std::string_view b) {
-  while (!a.empty() && !b.empty() && a.front() == b.front()) a = a.substr(1), b = b.substr(1);
-  while (!a.empty() && !b.empty() && a.back() == b.back()) a.remove_suffix(1), b.remove_suffix(1);
-  const bool swapped = a.size() == 2 && b.size() == 2 && a[0] == b[1] && a[1] == b[0];
-  return swapped || (a.size() <= 1 && b.size() <= 1);
+bool is_exact_integer(double number) {
+  return std::trunc(number) == number && std::abs(number) < 0x1p53;
+}
+
+/// The number that `text` spells, or else a value of another type.
+Json number_in(const std::string& text) {
+  if (text.find_first_not_of("0123456789+-.eE") != std::string::npos) return nullptr;
+  return Json::parse(text, nullptr, /*allow_exceptions=*/false);
 }
 
 /// The way from `from` to `target`, such as ".buffers[3].size"; nothing, if it is not inside. Only
@@ -126,9 +131,13 @@ JsonNode JsonNode::parse(std::string_view text, std::string_view source) {
 bool JsonNode::is_array() const { return value_->is_array(); }
 bool JsonNode::is_object() const { return value_->is_object(); }
 bool JsonNode::is_string() const { return value_->is_string(); }
-bool JsonNode::is_integer() const { return value_->is_number_integer(); }
 bool JsonNode::is_number() const { return value_->is_number(); }
 bool JsonNode::is_boolean() const { return value_->is_boolean(); }
+
+bool JsonNode::is_integer() const {
+  if (is_string()) return number_in(string()).is_number_integer();
+  return value_->is_number_integer() || (value_->is_number() && is_exact_integer(number()));
+}
 
 bool JsonNode::boolean() const {
   expect(value_->is_boolean(), "true or false");
@@ -137,7 +146,7 @@ bool JsonNode::boolean() const {
 
 double JsonNode::number() const {
   if (is_string()) {
-    const Json inner = Json::parse(string(), nullptr, /*allow_exceptions=*/false);
+    const Json inner = number_in(string());
     if (inner.is_number()) return inner.get<double>();
   }
   expect(value_->is_number(), "a number");
@@ -145,9 +154,9 @@ double JsonNode::number() const {
 }
 
 std::int64_t JsonNode::integer() const {
-  if (is_string()) return converted(parse_integer);
+  if (is_string()) return converted(string(), parse_integer);
   expect(value_->is_number() && std::trunc(number()) == number(), "a whole number");
-  if (value_->is_number_float() ? std::abs(number()) >= 0x1p53
+  if (value_->is_number_float() ? !is_exact_integer(number())
                                 : value_->is_number_unsigned() &&
                                       !std::in_range<std::int64_t>(value_->get<std::uint64_t>())) {
     fail(value_->dump() + " is too large");
@@ -162,14 +171,17 @@ std::size_t JsonNode::index() const {
 
 Bytes JsonNode::bytes() const {
   if (!is_string()) return integer();
-  return converted([](std::string_view text) { return parse_size(text, DecimalUnits::refuse); });
+  return converted(string(),
+                   [](std::string_view text) { return parse_size(text, DecimalUnits::refuse); });
 }
 
 std::string JsonNode::string() const {
-  if (is_integer()) return value_->dump();
+  if (value_->is_number_integer()) return value_->dump();
   expect(is_string(), "a string");
   return value_->get<std::string>();
 }
+
+std::string JsonNode::keyword() const { return lowercase(trim(string())); }
 
 std::vector<JsonNode> JsonNode::elements() const {
   expect(is_array(), "an array");

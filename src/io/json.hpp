@@ -36,6 +36,7 @@ class JsonNode {
   [[nodiscard]] bool is_array() const;
   [[nodiscard]] bool is_object() const;
   [[nodiscard]] bool is_string() const;
+  /// Also true of 1.0 and "1".
   [[nodiscard]] bool is_integer() const;
   [[nodiscard]] bool is_number() const;
   [[nodiscard]] bool is_boolean() const;
@@ -52,15 +53,13 @@ class JsonNode {
   /// Also takes an integer, as its digits.
   [[nodiscard]] std::string string() const;
 
-  /// Returns `convert(string())`. If that throws InputError, the message gets this node's place.
-  template <typename Convert>
-  [[nodiscard]] auto converted(const Convert& convert) const {
-    const std::string text = string();
-    try {
-      return convert(text);
-    } catch (const InputError& error) {
-      fail(error.what());
-    }
+  /// One of a fixed set of words, in lower case and without spaces around it.
+  [[nodiscard]] std::string keyword() const;
+
+  /// What `from_name` makes of keyword().
+  template <typename FromName>
+  [[nodiscard]] auto keyword_as(const FromName& from_name) const {
+    return converted(keyword(), from_name);
   }
 
   [[nodiscard]] std::vector<JsonNode> elements() const;
@@ -102,6 +101,17 @@ class JsonNode {
 
   JsonNode(std::shared_ptr<const Document> document, const nlohmann::json& value)
       : document_(std::move(document)), value_(&value) {}
+
+  /// If `convert` throws InputError, the message gets this node's place.
+  template <typename Convert>
+  std::invoke_result_t<Convert, const std::string&> converted(const std::string& text,
+                                                              const Convert& convert) const {
+    try {
+      return convert(text);
+    } catch (const InputError& error) {
+      fail(error.what());
+    }
+  }
 
   void expect(bool found, std::string_view kind) const;
 

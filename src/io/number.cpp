@@ -105,6 +105,7 @@ std::int64_t parse_magnitude(std::string_view text) {
 }
 
 Bytes unit_bytes(std::string_view unit, DecimalUnits units) {
+  if (unit.front() < 'a' || unit.front() > 'z') throw Refusal{"is not a number"};
   if (unit == "b" || unit == "byte" || unit == "bytes") return 1;
   const std::size_t prefix = unit_prefixes.find(unit.front());
   const std::string_view rest = unit.substr(1);

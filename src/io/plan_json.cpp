@@ -1,5 +1,8 @@
 #include "io/plan_json.hpp"
 
+#include <map>
+
+#include "io/place.hpp"
 #include "io/text.hpp"
 #include "memplan/io.hpp"
 
@@ -31,7 +34,8 @@ Bytes figure(const JsonNode& node, std::string_view key, Bytes absent = io::unst
 }
 
 Status status_from_json(const JsonNode& node) {
-  const std::string name = string_or(node, "status", "feasible");
+  std::string name = "feasible";
+  node.read("status", name, &JsonNode::keyword);
   for (const Status status :
        {Status::optimal, Status::feasible, Status::infeasible, Status::unknown}) {
     if (to_string(status) == name) return status;
@@ -182,8 +186,32 @@ Plan io::plan_from_json(const JsonNode& root) {
   return plan;
 }
 
+void io::check_limits(const Plan& plan) {
+  const auto check = [](std::string_view kind, const std::string& name, Bytes bytes, Bytes most) {
+    if (bytes >= -max_bytes && bytes <= most) return;
+    throw InputError(std::string(kind) + " " + cite(name) + " passes the limit of 2^61 bytes");
+  };
+  const auto check_place = [&](const std::string& name, const auto& place) {
+    check("the offset of", name, place.offset, max_bytes);
+    check("the size of", name, place.size, max_bytes);
+  };
+  // A pool ends at an offset plus a size.
+  constexpr Bytes most_in_pool = 2 * max_bytes;
+  for (const FunctionPlan& function : plan.functions) {
+    for (const PoolPlan& pool : function.pools) check("pool", pool.name, pool.bytes, most_in_pool);
+    for (const TensorPlacement& tensor : function.tensors) check_place(tensor.name, tensor);
+    std::map<std::string_view, Bytes> sums;
+    for (const Placement& buffer : function.buffers) {
+      check_place(buffer.id, buffer);
+      check("the sum in pool", buffer.pool, sums[buffer.pool] += buffer.size, most_in_pool);
+    }
+  }
+}
+
 Plan read_plan(const std::filesystem::path& path) {
-  return io::plan_from_json(JsonNode::parse(io::read_text(path), path.string()));
+  Plan plan = io::plan_from_json(JsonNode::parse(io::read_text(path), path.string()));
+  io::at_place(path.string(), [&] { io::check_limits(plan); });
+  return plan;
 }
 
 std::string to_json(const Plan& plan) {

@@ -77,6 +77,8 @@ class RowReader {
       if (positions_[column]) continue;
       throw InputError(fmt::format("the header has no \"{}\" column", spellings[column].name));
     }
+    refuse_misspelling(alignment);
+    refuse_misspelling(offset);
     inclusive_ = positions_[upper] && normalize(header_[*positions_[upper]]) == "end";
   }
 
@@ -148,6 +150,17 @@ class RowReader {
                                    spellings[*column].name));
     }
     if (*column > offset) table_.columns.emplace_back(spellings[*column].name);
+  }
+
+  /// Ignoring such a column would drop a constraint. Short names, such as "pool", are one letter
+  /// away from too many words to be treated so.
+  void refuse_misspelling(Column column) const {
+    if (positions_[column]) return;
+    for (const std::size_t i : note_positions_) {
+      if (!is_one_edit_away(normalize(header_[i]), spellings[column].name)) continue;
+      throw InputError(fmt::format("unknown column {}; did you mean \"{}\"?", cite(header_[i]),
+                                   spellings[column].name));
+    }
   }
 
   [[nodiscard]] std::string_view cell(const Cells& row, Column column) const {

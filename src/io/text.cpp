@@ -130,6 +130,13 @@ std::string lowercase(std::string_view text) {
   return result;
 }
 
+bool is_one_edit_away(std::string_view a, std::string_view b) {
+  while (!a.empty() && !b.empty() && a.front() == b.front()) a = a.substr(1), b = b.substr(1);
+  while (!a.empty() && !b.empty() && a.back() == b.back()) a.remove_suffix(1), b.remove_suffix(1);
+  const bool swapped = a.size() == 2 && b.size() == 2 && a[0] == b[1] && a[1] == b[0];
+  return swapped || (a.size() <= 1 && b.size() <= 1);
+}
+
 std::string extension(const std::filesystem::path& path) {
   return lowercase(path.extension().string());
 }

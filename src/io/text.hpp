@@ -22,6 +22,9 @@ inline constexpr std::uintmax_t max_text_bytes = std::uintmax_t{512} << 20;
 
 [[nodiscard]] std::string lowercase(std::string_view text);
 
+/// Whether one insertion, deletion, replacement or swap of neighbours turns `a` into `b`.
+[[nodiscard]] bool is_one_edit_away(std::string_view a, std::string_view b);
+
 /// The last extension of `path`, with its dot, in lower case.
 [[nodiscard]] std::string extension(const std::filesystem::path& path);
 

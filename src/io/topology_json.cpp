@@ -62,7 +62,7 @@ Topology parse_topology_json(std::string_view text, std::string_view source) {
                             "memory_bandwidth", "flops", "flops_by_dtype", "count_writes",
                             "memory_bytes", "intra_node", "inter_node", "links"});
   Topology topology;
-  if (const auto preset = root.find("preset")) topology = preset->converted(topology_preset);
+  if (const auto preset = root.find("preset")) topology = preset->keyword_as(topology_preset);
   topology.name = source;
   root.read("name", topology.name, &JsonNode::string);
   root.read("devices", topology.devices, small_integer);
@@ -72,7 +72,7 @@ Topology parse_topology_json(std::string_view text, std::string_view source) {
   root.read("flops", topology.flops, &JsonNode::number);
   if (const auto node = root.find("flops_by_dtype")) {
     for (const auto& [dtype, flops] : node->members())
-      topology.flops_by_dtype[dtype] = flops.number();
+      topology.flops_by_dtype[io::lowercase(dtype)] = flops.number();
   }
   root.read("count_writes", topology.count_writes, &JsonNode::boolean);
   root.read("memory_bytes", topology.memory_bytes, &JsonNode::bytes);

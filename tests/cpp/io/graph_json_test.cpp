@@ -60,5 +60,19 @@ TEST(GraphJson, EveryFieldSurvivesWritingAndReading) {
   EXPECT_EQ(to_json(parse_graph_json(text)), text);
 }
 
+TEST(GraphJson, KeywordsAndWholeNumbersMayBeSpeltLoosely) {
+  const auto graph = [](const std::string& tensor, const std::string& op) {
+    return to_json(parse_graph_json(R"({"functions": [{"tensors": [{"name": "x", )" + tensor +
+                                    R"(}], "ops": [{"type": "A", )" + op + "}]}]}"));
+  };
+  const std::string loose =
+      graph(R"("dtype": "Int8", "role": " STATE")",
+            R"("rule": "InPlace", "attributes": {"a": 1.0, "b": ["-2", 3.0], "module": "0"})");
+  EXPECT_EQ(loose,
+            graph(R"("dtype": "int8", "role": "state")",
+                  R"("rule": "inplace", "attributes": {"a": 1, "b": [-2, 3], "module": "0"})"));
+  EXPECT_THAT(loose, testing::HasSubstr(R"({"a": 1, "b": [-2, 3], "module": "0"})"));
+}
+
 }  // namespace
 }  // namespace memplan

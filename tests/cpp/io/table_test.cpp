@@ -112,6 +112,12 @@ TEST(Table, RefusesWhatIsNoTable) {
   }
 }
 
+TEST(Table, RefusesAMisspeltConstraint) {
+  EXPECT_EQ(refusal([] { return table_of("id,lower,upper,size,Alignement\n"); }),
+            "t.csv:1: unknown column \"Alignement\"; did you mean \"alignment\"?");
+  EXPECT_EQ(table_of("id,lower,upper,size,offset,offsets,tool\n").columns.size(), 2U);
+}
+
 TEST(Table, WritesTheOtherColumnsBackWithHalfOpenEnds) {
   const Table table = table_of("Layer;buffer;end;start;size;gaps;hint\nx,y;a;4;0;8;1-1@0:4;\n");
   EXPECT_EQ(to_csv(plan(table.problem).functions.front(), table),
@@ -165,6 +171,7 @@ TEST(Json, NamesThePlaceAndTheCause) {
            {start + R"(, "size": 1, "size": 2}]})", "\"size\" twice"},
            {start + R"(, "size": 1, "alignement": 8}]})", "did you mean \"alignment\""},
            {start + "\n", "line 2"},
+           {start + ",}]}", "stray comma"},
            {R"({"version": 2, "buffers": []})", "upgrade memplan"},
            {R"({"format": "memplan.plan"})", "expected \"memplan.problem\""},
            {std::string(100000, '['), "nested more than"},
@@ -172,6 +179,21 @@ TEST(Json, NamesThePlaceAndTheCause) {
     const std::string& text = json;
     EXPECT_THAT(refusal([&] { return problem_of(text); }), HasSubstr(message));
   }
+}
+
+TEST(Json, APlanOfBareOffsetsCanBeWrittenAndReadAgain) {
+  const auto again = [](const std::string& text) {
+    return to_json(plan_from_json(JsonNode::parse(text, "p")));
+  };
+  const std::string written = again(R"({"functions": [{"buffers": [{"id": "a", "offset": 8}]}]})");
+  EXPECT_EQ(again(written), written);
+}
+
+TEST(Json, APlanWhoseSumsWouldOverflowIsRefused) {
+  Plan huge{.functions = {{.buffers = {{"a", "p", 0, max_bytes}, {"b", "p", 0, max_bytes}}}}};
+  check_limits(huge);
+  huge.functions[0].buffers.push_back({"c", "p", 0, 1});
+  EXPECT_THROW(check_limits(huge), InputError);
 }
 
 /// Any other exception fails the test, as does anything that a sanitizer sees.
