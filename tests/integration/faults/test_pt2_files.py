@@ -34,7 +34,7 @@ class MakesFolder:
         return os.mkdir, ("unpickled",)
 
 
-def test_no_pickle_is_loaded_and_no_member_extracted_yet_the_command_warns(cli, members, tmp_path):
+def test_no_pickle_is_loaded_and_no_member_extracted(cli, members, tmp_path, monkeypatch):
     changed = {
         name: contents if name.endswith("models/model.json") else pickle.dumps(MakesFolder())
         for name, contents in members.items()
@@ -42,9 +42,9 @@ def test_no_pickle_is_loaded_and_no_member_extracted_yet_the_command_warns(cli, 
     work = tmp_path / "work"
     work.mkdir()
     path = write(work / "model.pt2", changed | {"../escaped": b"", "here": b""})
-    result = cli("estimate", path, cwd=work, env=os.environ | {"PYTHONWARNINGS": "ignore"})
-    assert result.returncode == 0, result.stderr
-    assert "can run code from a .pt2 file" in result.stderr
+    monkeypatch.chdir(work)
+    with pytest.warns(UserWarning, match="can run code"):
+        assert memplan.estimate(path).weight_bytes == 4 * (8 + 2)
     assert "can run code from a .pt2 file" in cli("estimate", "--help").stdout
     assert sorted(tmp_path.rglob("*")) == [work, path]
 
