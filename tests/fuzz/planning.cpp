@@ -20,10 +20,7 @@ cli::Settings quick_settings(std::string_view bytes) {
 
 void write_report(const Plan& plan, const report::Context& context, std::size_t choice) {
   constexpr std::array names = {"a.trace.json", "a.svg", "a.html", "a.csv"};
-  choice %= names.size() + 1;
-  const std::string file = choice == names.size()
-                               ? io::to_c_header(plan, "a", 1)
-                               : report::format_of(names[choice]).render(plan, context);
+  const std::string file = report::format_of(names[choice % names.size()]).render(plan, context);
   require(!file.empty(), "a report has contents");
 }
 
@@ -34,7 +31,8 @@ Plan plan_and_check(const cli::Input& input, const cli::Settings& settings,
   report::Page page(false);
   report::summarize_estimate(page, estimate, context);
   report::summarize_plan(page, estimate, context);
-  write_report(estimate.plan, context, bytes.size());
+  write_report(estimate.plan, context, bytes.size() / 4);  // The remainder chose the sharing.
+  require(io::to_c_header(estimate.plan, "a", 1).ends_with("#endif\n"), "a header is whole");
 
   const std::string json = to_json(estimate.plan);
   const Plan read = must_accept([&] { return io::plan_from_json(io::JsonNode::parse(json, "")); });
