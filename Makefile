@@ -5,6 +5,7 @@
 #   make test-sanitizers    the C++ tests under AddressSanitizer and UBSan
 #   make test-integrations  the tests against real compilers, runtimes and a browser
 #   make test-packaging     every way to install, from outside the checkout
+#   make fuzz               each parser under libFuzzer, for ten minutes
 #   make lint               clang-format, clang-tidy, ruff, mypy, and tsc on the report's script
 #   make bench              the packer beside its peers: see mk/bench.mk
 #   make install            the C++ library and the native command, under PREFIX

@@ -181,8 +181,9 @@ struct GraphOptions {
                         const Options& options = {});
 
 /// Replays `plan` and returns what is wrong with it: nothing, if every read finds the value that it
-/// expects. Only each function's `order`, `tensors` and `pools` are used. Bytes may be shared in
-/// the ways that `graph_options` allow, and any order that respects the dependencies is accepted.
+/// expects and each pool fits its capacity. Only each function's `order`, `tensors` and `pools` are
+/// used. Bytes may be shared in the ways that `graph_options` allow, and any order that respects
+/// the dependencies is accepted.
 [[nodiscard]] std::vector<Violation> verify(const Graph& graph, const Plan& plan,
                                             const GraphOptions& graph_options = {},
                                             Bytes alignment = 16);

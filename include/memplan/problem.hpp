@@ -62,7 +62,7 @@ struct Pool {
 
 struct Problem {
   std::string name = "main";
-  /// A pool that a buffer names and this list lacks has the default settings.
+  /// Every pool that a buffer names; or empty, for the default settings in each.
   std::vector<Pool> pools{};
   std::vector<Buffer> buffers{};
 };

@@ -1,7 +1,8 @@
 // TFLite models, and arenas for TFLite Micro. Link memplan::memplan.
 //
 // The runtime's arena has a head, for tensors and kernel scratch, and a tail, for what outlives an
-// invocation. A plan describes the head. Everything here throws InputError, naming the model.
+// invocation. A plan, and so Options::capacity, covers the head alone; estimate() gives the whole.
+// Everything here throws InputError, naming the model.
 #pragma once
 
 #include <cstdint>
@@ -110,7 +111,8 @@ struct ArenaEstimate {
   Figure persistent{};
   /// What the runtime needs beside the tail while it prepares and plans. The head reuses it.
   Figure startup{};
-  /// An arena in which the planned model loads.
+  /// A whole arena in which the model loads: under the runtime's own planner, and after embed().
+  Figure stock_minimum_arena{};
   Figure minimum_arena{};
   std::vector<std::string> notes{};
 };

@@ -14,14 +14,14 @@ struct Violation {
   std::vector<std::string> buffers{};
 };
 
-/// Returns what is wrong with `plan` as a placement of `problem`: nothing, if it is valid. Buffers
-/// are matched by id, and sizes and lifetimes are taken from the problem. Every offset must also be
-/// a multiple of `alignment`. The pools' bytes are checked if the plan lists any pool; whether
-/// they fit a capacity is not judged here. The problem must have passed validate().
+/// Returns what is wrong with `plan` as a placement of `problem`: nothing, if it is valid and each
+/// pool fits its capacity. Buffers are matched by id, and sizes and lifetimes are taken from the
+/// problem. Every offset must also be a multiple of `alignment`. The pools' bytes are checked if
+/// the plan lists any pool. Throws InputError if the problem is malformed.
 ///
 /// This shares no logic with the planners. It takes O(n log n) time for n buffers and gaps, and
-/// stops at 100 violations.
-[[nodiscard]] std::vector<Violation> verify(const Problem& problem, const FunctionPlan& plan,
+/// stops at about 100 violations.
+[[nodiscard]] std::vector<Violation> verify(const Problem& problem, const Plan& plan,
                                             Bytes alignment = 1);
 
 }  // namespace memplan

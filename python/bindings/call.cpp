@@ -55,6 +55,7 @@ Call::Call(const nb::dict& options) {
   take(options, "compare", search.compare);
   take(options, "alignment", search.alignment);
   take(options, "capacity", search.capacity);
+  take(options, "total_capacity", settings_.total_capacity);
   take(options, "time_limit", search.time_limit);
   take(options, "effort", search.effort);
   take(options, "threads", search.threads);

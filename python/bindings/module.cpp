@@ -20,19 +20,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
-nb::object plan_source(nb::handle source, const nb::dict& options) {
+/// Returns `(input.*member)(settings, arguments...)`, within the total capacity.
+template <typename Member, typename... Arguments>
+auto run_on(nb::handle source, Call& call, Member member, const Arguments&... arguments) {
   const auto open = opener(source);
+  return call.run([&](const cli::Settings& settings) {
+    const std::unique_ptr<cli::Input> input = open();
+    return std::invoke(member, *input, input->limited(settings), arguments...);
+  });
+}
+
+nb::object plan_source(nb::handle source, const nb::dict& options) {
   Call call(options);
-  Plan result = call.run([&](const cli::Settings& settings) { return open()->plan(settings); });
+  Plan result = run_on(source, call, &cli::Input::plan);
   result.interrupted |= call.interrupted();
   return to_python(result);
 }
 
 nb::object estimate_source(nb::handle source, const nb::dict& options) {
-  const auto open = opener(source);
   Call call(options);
-  Estimate result =
-      call.run([&](const cli::Settings& settings) { return open()->estimate(settings).estimate; });
+  Estimate result = run_on(source, call, &cli::Input::estimate).estimate;
   result.plan.interrupted |= call.interrupted();
   return to_python(result);
 }
@@ -48,9 +55,8 @@ nb::object maximize_source(nb::handle source, nb::handle dim, const nb::dict& op
 }
 
 nb::object assess_source(nb::handle source, const nb::dict& options) {
-  const auto open = opener(source);
-  const cli::Assessment result =
-      Call(options).run([&](const cli::Settings& settings) { return open()->estimate(settings); });
+  Call call(options);
+  const cli::Assessment result = run_on(source, call, &cli::Input::estimate);
   return to_python(std::vector{result.json, result.text});
 }
 
@@ -74,11 +80,8 @@ std::optional<Plan> plan_to_verify(nb::handle plan) {
 }
 
 nb::object verify_source(nb::handle source, nb::handle plan, const nb::dict& options) {
-  const auto open = opener(source);
-  std::optional<Plan> given = plan_to_verify(plan);
-  return to_python(Call(options).run([&](const cli::Settings& settings) {
-    return open()->verify(settings, std::move(given)).violations;
-  }));
+  Call call(options);
+  return to_python(run_on(source, call, &cli::Input::verify, plan_to_verify(plan)).violations);
 }
 
 nb::object problem_from_rows(nb::handle header, nb::handle rows) {

@@ -53,22 +53,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// `source` may also be a function from the size of a microbatch to a graph. The result is called
-/// without the GIL, and `source` must outlive it.
-GraphLoader loader(nb::handle source, const SimulationOptions& options) {
-  if (!PyCallable_Check(source.ptr())) {
-    return
-        [open = opener(source), input = std::shared_ptr<cli::Input>()](const Dims& dims) mutable {
-          if (!input) input = open();
-          return input->graph(dims);
-        };
-  }
-  return [source, dim = options.batch_dim](const Dims& dims) {
-    const std::string json = [&] {
-      const nb::gil_scoped_acquire gil;
-      return from_python<std::string>(source(dims.at(dim)).attr("to_json")(), "graph");
-    }();
-    return parse_graph_json(json);
+/// The result is called without the GIL, and `source` must outlive it.
+GraphLoader loader(nb::handle source) {
+  return [open = opener(source), input = std::shared_ptr<cli::Input>()](const Dims& dims) mutable {
+    if (!input) input = open();
+    return input->graph(dims);
   };
 }
 
@@ -82,7 +71,7 @@ nb::object simulate_source(nb::handle source, nb::handle spread, nb::handle give
                            const nb::dict& rest) {
   const auto parallelism = from_python<Parallelism>(spread, "parallelism");
   const auto options = from_python<SimulationOptions>(given, "options");
-  const GraphLoader load = loader(source, options);
+  const GraphLoader load = loader(source);
   return to_python(Call(rest).run([&](const cli::Settings& settings) {
     return simulate(load, parallelism, options, settings.graph, settings.options);
   }));
@@ -91,7 +80,7 @@ nb::object simulate_source(nb::handle source, nb::handle spread, nb::handle give
 nb::object sweep_source(nb::handle source, nb::handle devices, nb::handle max_microbatch_size,
                         nb::handle progress, nb::handle given, const nb::dict& rest) {
   const auto options = from_python<SimulationOptions>(given, "options");
-  const GraphLoader load = loader(source, options);
+  const GraphLoader load = loader(source);
   SweepOptions space = sweep_options(devices, max_microbatch_size);
   Call call(rest);
   if (!progress.is_none()) {
@@ -109,7 +98,7 @@ nb::object sweep_source(nb::handle source, nb::handle devices, nb::handle max_mi
 nb::object prepare_sweep(nb::handle source, nb::handle devices, nb::handle max_microbatch_size,
                          nb::handle given, const nb::dict& rest) {
   const auto options = from_python<SimulationOptions>(given, "options");
-  const GraphLoader load = loader(source, options);
+  const GraphLoader load = loader(source);
   const SweepOptions space = sweep_options(devices, max_microbatch_size);
   Sweep empty;
   const auto parts = Call(rest).run([&](const cli::Settings& settings) {

@@ -25,9 +25,7 @@ auto with_host(const Work& work) {
 
 Graph read_model(const fs::path& path, const Dims& dims) {
   const std::string json = with_host([&](const nb::module_& module) {
-    nb::dict bound;
-    for (const auto& [name, value] : dims) bound[to_python(name)] = value;
-    return from_python<std::string>(module.attr("read_model")(path, bound), "graph");
+    return from_python<std::string>(module.attr("read_model")(path, to_python(dims)), "graph");
   });
   return parse_graph_json(json, path.string());
 }
@@ -72,6 +70,17 @@ std::function<std::unique_ptr<cli::Input>()> opener(nb::handle source) {
   if (nb::isinstance(source, exported("Graph"))) {
     return [json = from_python<std::string>(source.attr("to_json")(), "graph")] {
       return cli::graph_input("", parse_graph_json(json));
+    };
+  }
+  if (PyCallable_Check(source.ptr()) != 0) {
+    return [source] {
+      return cli::loaded_input([source](const Dims& dims) {
+        const std::string json = [&] {
+          const nb::gil_scoped_acquire gil;
+          return from_python<std::string>(source(to_python(dims)), "graph");
+        }();
+        return parse_graph_json(json);
+      });
     };
   }
   return [table = io::Table{from_python<Problem>(source, "problem")}]() mutable {

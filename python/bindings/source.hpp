@@ -14,8 +14,8 @@ namespace memplan::python {
 
 [[nodiscard]] bool is_path(nb::handle source);
 
-/// `source` is what memplan._source.normalize() returns. The result opens it, and may be called
-/// once, without the GIL.
+/// `source` is what memplan._source.normalize() or resizable() returns, and must outlive the
+/// result. That opens it, and may be called once, without the GIL.
 [[nodiscard]] std::function<std::unique_ptr<cli::Input>()> opener(nb::handle source);
 
 }  // namespace memplan::python

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 
 from memplan import _core, _options, _source
 from memplan._estimate import Estimate, Maximum
-from memplan._graph import Graph
 from memplan._options import Options
 from memplan._plan import Plan, Violation
 from memplan._problem import Problem
-from memplan._source import Source, StrPath
+from memplan._source import Model, Source, StrPath
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -39,9 +38,13 @@ def estimate(source: Source, **options: Unpack[Options]) -> Estimate:
     return _core.estimate(_source.normalize(source), _options.normalize(options))
 
 
-def maximize(source: StrPath | Graph, dim: str, **options: Unpack[Options]) -> Maximum:
-    """Find the largest value of the symbol ``dim`` whose arena fits ``capacity`` and the pools."""
-    return _core.maximize(_source.normalize(source), dim, _options.normalize(options))
+def maximize(source: Model, dim: str, **options: Unpack[Options]) -> Maximum:
+    """Find the largest value of the symbol ``dim`` that fits the capacities and the pools.
+
+    ``source`` may be a function from that value to a graph, as :func:`memplan.torch.batched` makes.
+    ``capacity`` limits the arena alone, and ``total_capacity`` the weights with it.
+    """
+    return _core.maximize(_source.resizable(source, dim), dim, _options.normalize(options))
 
 
 def verify(

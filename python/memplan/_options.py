@@ -37,6 +37,8 @@ class Options(TypedDict, total=False):
     """Every offset is a multiple of this too: by default 1 for problems and 16 for graphs."""
     capacity: int | str | None
     """Stop at the first plan that fits in this many bytes, such as ``"256KiB"``."""
+    total_capacity: int | str | None
+    """The same for the arena and the weights together; for TFLite Micro, its whole tensor arena."""
     time_limit: float | None
     """Seconds to search. Without it the work is fixed, and the result reproducible."""
     effort: float | None
@@ -83,7 +85,7 @@ def normalize(options: Mapping[str, Any]) -> dict[str, Any]:
     refuse_unknown(options, Options.__optional_keys__)
     given = {name: value for name, value in options.items() if value is not None}
     given["algorithms"], given["custom_algorithms"] = _split(given.get("algorithms", "auto"))
-    for name in given.keys() & {"capacity", "max_chunk"}:
+    for name in given.keys() & {"capacity", "total_capacity", "max_chunk"}:
         given[name] = to_bytes(given[name], name)
     if isinstance(sizes := given.get("sizes"), Mapping):
         given["sizes"] = {name: to_bytes(size, f"sizes[{name!r}]") for name, size in sizes.items()}

@@ -71,7 +71,7 @@ class Pool:
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """Buffers to place. A pool that a buffer names and ``pools`` lacks has the default settings."""
+    """Buffers to place. ``pools`` lists every pool that they name, or is empty for defaults."""
 
     buffers: Sequence[Buffer]
     _: KW_ONLY

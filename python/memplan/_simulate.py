@@ -7,20 +7,18 @@ import dataclasses
 import os
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-from memplan import _core, _options
-from memplan._graph import Graph, Reuse, Rule
+from memplan import _core, _options, _source
+from memplan._graph import Reuse, Rule
 from memplan._problem import InputError, to_bytes
 from memplan._simulation import Parallelism, Simulation, Sweep, SweepEntry
+from memplan._source import Model
 from memplan._topology import Cost, Topology, read_costs, read_topology
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-Model: TypeAlias = "str | os.PathLike[str] | Graph | Callable[[int], Graph]"
 
 # Each task parses its graph again, which takes about as long as a few configurations do.
 _CONFIGURATIONS_PER_TASK = 16
@@ -162,16 +160,11 @@ def _normalize(
     )
     own.overhead = to_bytes(own.overhead, "overhead")
     rest = _options.normalize(given)
-    if isinstance(model, str | os.PathLike):
-        return Path(model), own, rest
-    if isinstance(model, Graph):
-        return model, own, rest
-    if not callable(model) or hasattr(model, "named_parameters"):
-        raise TypeError(
-            f"expected a path, a graph or a function that returns one, not {type(model).__name__};"
-            " for a PyTorch module, see memplan.torch.batched"
-        )
-    if own.batch is None:
-        raise InputError("a model that can be resized needs the samples in a step; pass batch=N")
-    own.batch_dim = own.batch_dim or "batch"
-    return model, own, rest
+    source = _source.resizable(model, own.batch_dim or "batch")
+    if callable(source):
+        if own.batch is None:
+            raise InputError(
+                "a model that can be resized needs the samples in a step; pass batch=N"
+            )
+        own.batch_dim = own.batch_dim or "batch"
+    return source, own, rest

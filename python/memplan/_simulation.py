@@ -181,6 +181,11 @@ class Sweep:
     interrupted: bool
     """Ctrl-C ended the sweep, and only the finished configurations are listed."""
 
+    @property
+    def best(self) -> SweepEntry | None:
+        """The fastest configuration that fits, if any does."""
+        return next((entry for entry in self.configurations if entry.fits), None)
+
     def to_json(self) -> str:
         """Return the ``memplan.sweep`` document."""
         return _core.result_to_json(self)

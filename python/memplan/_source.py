@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,6 +15,8 @@ from memplan._problem import Buffer, InputError, Problem
 StrPath: TypeAlias = "str | os.PathLike[str]"
 Source: TypeAlias = "StrPath | Problem | Graph | Iterable[Buffer] | Mapping[str, Iterable[Any]]"
 
+Model: TypeAlias = "StrPath | Graph | Callable[[int], Graph]"
+
 _LARGEST_EXACT_FLOAT = 2**53
 
 
@@ -24,6 +26,11 @@ def normalize(source: Any) -> Path | Problem | Graph:
         return Path(source)
     if isinstance(source, Problem | Graph):
         return source
+    if hasattr(source, "named_parameters"):
+        raise TypeError(
+            f"{type(source).__name__} is a PyTorch module, which needs example inputs; "
+            "see memplan.torch.estimate, trace and batched"
+        )
     if hasattr(source, "keys"):  # A mapping, a data frame or an .npz file.
         return _from_columns(source, list(source.keys()))
     if names := getattr(getattr(source, "dtype", None), "names", None):  # A structured array.
@@ -31,6 +38,13 @@ def normalize(source: Any) -> Path | Problem | Graph:
     if isinstance(source, Iterable):
         return Problem(tuple(source))
     raise TypeError(f"expected a path, buffers, columns or a graph, not {type(source).__name__}")
+
+
+def resizable(model: Any, dim: str) -> object:
+    """As `normalize`, but a function from a value of `dim` to a graph will do too."""
+    if callable(model) and not hasattr(model, "named_parameters"):
+        return lambda dims: model(dims[dim]).to_json()
+    return normalize(model)
 
 
 def _from_columns(table: Any, names: Iterable[Any]) -> Problem:

@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "check/capacities.hpp"
 #include "check/replay.hpp"
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
@@ -194,9 +195,11 @@ std::vector<Violation> check_programs(const std::vector<Program>& programs,
 
 std::vector<Violation> verify(const Graph& graph, const Plan& plan,
                               const GraphOptions& graph_options, Bytes alignment) {
-  return graph::check_programs(graph::resolve(graph, graph_options, alignment),
-                               graph::declared_pools(graph, graph_options), plan, graph_options,
-                               alignment);
+  const auto& pools = graph::declared_pools(graph, graph_options);
+  std::vector<Violation> violations = graph::check_programs(
+      graph::resolve(graph, graph_options, alignment), pools, plan, graph_options, alignment);
+  for (const FunctionPlan& function : plan.functions) check_capacities(pools, function, violations);
+  return violations;
 }
 
 }  // namespace memplan

@@ -22,7 +22,7 @@ struct Addresses {
 void replay(const Program& program, const Order& order, const Addresses& addresses, Sharing level,
             std::vector<Violation>& violations);
 
-/// verify(), for a graph that is already resolved.
+/// verify(), for a graph that is already resolved, and without judging capacities.
 [[nodiscard]] std::vector<Violation> check_programs(const std::vector<Program>& programs,
                                                     const std::vector<Pool>& pools,
                                                     const Plan& plan, const GraphOptions& options,

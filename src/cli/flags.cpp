@@ -106,8 +106,11 @@ Flags constraint_flags(Settings& settings) {
       "Constraints",
       {{"--alignment", "N", "Of every offset; default 1 for tables, 16 for graphs and models",
         [&](Text text) { settings.options.alignment = parse_bytes(text, 1); }},
-       {"--capacity", "SIZE", "The arena must fit, such as 1048576, 256KiB or 80GB",
+       {"--capacity", "SIZE", "The arena alone must fit, such as 1048576, 256KiB or 80GB",
         [&](Text text) { settings.options.capacity = parse_bytes(text); }},
+       {"--total-capacity", "SIZE",
+        "The arena and the weights must fit; for .tflite, the whole tensor arena",
+        [&](Text text) { settings.total_capacity = parse_bytes(text); }},
        {"--pool", "NAME[=CAPACITY[:ALIGNMENT]]", "A memory; repeatable, in order of preference",
         [&](Text text) { settings.graph.pools.push_back(parse_pool(text)); }, Times::repeated}});
 }

@@ -27,18 +27,17 @@ class GraphInput : public Input {
   }
 
   [[nodiscard]] Assessment estimate(const Settings& settings) const override {
-    return {with_graph(settings, [&](const Graph& graph) {
+    return assess(with_graph(settings, [&](const Graph& graph) {
       return memplan::estimate(graph, settings.graph, settings.options);
-    })};
+    }));
   }
 
   [[nodiscard]] Verdict verify(const Settings& settings, std::optional<Plan> plan) const override {
     if (!plan) throw InputError(name() + " holds no plan; name the plan to verify as well");
-    const std::vector<Pool> limits = pools(settings);
-    complete(*plan, limits);
+    complete(*plan, pools(settings));
     return with_graph(settings, [&](const Graph& graph) {
       return judge_totals(memplan::verify(graph, *plan, settings.graph, alignment(settings)), *plan,
-                          limits, settings.options.capacity);
+                          settings.options.capacity);
     });
   }
 
@@ -71,11 +70,29 @@ class GraphInput : public Input {
   Graph graph_;
 };
 
-/// A model's shapes depend on the dimensions, so the host reads it anew for each binding.
-class ModelInput final : public GraphInput {
+/// A model's shapes depend on the dimensions, so it is loaded anew for each binding.
+class LoadedInput : public GraphInput {
+ public:
+  LoadedInput(std::string name, GraphLoader loader)
+      : GraphInput(std::move(name), {}), loader_(std::move(loader)) {}
+
+ private:
+  [[nodiscard]] const Graph& load(const Dims& dims) const override {
+    if (!last_ || last_->first != dims) last_ = {dims, loader_(dims)};
+    return last_->second;
+  }
+
+  GraphLoader loader_;
+  mutable std::optional<std::pair<Dims, Graph>> last_;
+};
+
+class ModelInput final : public LoadedInput {
  public:
   ModelInput(const std::filesystem::path& path, const Host& host)
-      : GraphInput(path.string(), {}), host_(&host), onnx_(io::extension(path) == ".onnx") {
+      : LoadedInput(path.string(),
+                    [path, &host](const Dims& dims) { return host.read_model(path, dims); }),
+        host_(&host),
+        onnx_(io::extension(path) == ".onnx") {
     if (!host.read_model) require_python(name() + ": reading it", onnx_ ? "onnx" : "torch");
   }
 
@@ -87,20 +104,18 @@ class ModelInput final : public GraphInput {
   }
 
  private:
-  [[nodiscard]] const Graph& load(const Dims& dims) const override {
-    if (!last_ || last_->first != dims) last_ = {dims, host_->read_model(name(), dims)};
-    return last_->second;
-  }
-
   const Host* host_;
   bool onnx_;
-  mutable std::optional<std::pair<Dims, Graph>> last_;
 };
 
 }  // namespace
 
 std::unique_ptr<Input> graph_input(std::string name, Graph graph) {
   return std::make_unique<GraphInput>(std::move(name), std::move(graph));
+}
+
+std::unique_ptr<Input> loaded_input(GraphLoader load) {
+  return std::make_unique<LoadedInput>("", std::move(load));
 }
 
 std::unique_ptr<Input> model_input(const std::filesystem::path& path, const Host& host) {

@@ -33,11 +33,6 @@ std::string decode_input(const std::filesystem::path& path, std::string bytes) {
 
 }  // namespace
 
-Maximum Input::maximize(const std::string& dim, const Settings& settings) const {
-  return memplan::maximize([this](const Dims& dims) { return graph(dims); }, dim, settings.graph,
-                           settings.options);
-}
-
 report::Context Input::context(const Settings& settings) const {
   return {.title = std::filesystem::path(name_).filename().string(),
           .capacity = settings.options.capacity,

@@ -2,6 +2,7 @@
 // the two cannot disagree.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -12,6 +13,7 @@
 #include "cli/host.hpp"
 #include "io/table.hpp"
 #include "memplan/estimate.hpp"
+#include "memplan/simulate.hpp"
 #include "memplan/tflite.hpp"
 #include "report/context.hpp"
 
@@ -20,6 +22,10 @@ namespace memplan::cli {
 struct Settings {
   Options options{};
   GraphOptions graph{};
+  /// Limits the arena together with its Footprint. Only maximize() and limited() heed it.
+  std::optional<Bytes> total_capacity{};
+  /// For the user: how limited() divided that.
+  std::string capacity_note{};
   /// Whether `graph.sharing` was asked for, and is not just the default.
   bool sharing_given = false;
   tflite::Kernels kernels = tflite::Kernels::unknown;
@@ -33,6 +39,18 @@ struct Verdict {
   std::vector<std::string> notes{};
 };
 
+/// What a program needs besides its arena.
+struct Footprint {
+  Bytes beside = 0;
+  /// What takes those bytes, as a phrase.
+  std::string what{};
+  /// The runtime needs this much of the arena for itself while it starts.
+  Bytes least_arena = 0;
+  bool arena_is_empty = false;
+
+  [[nodiscard]] Bytes total(Bytes arena) const { return beside + std::max(arena, least_arena); }
+};
+
 /// An estimate, and what the input's own runtime adds to it.
 struct Assessment {
   Estimate estimate{};
@@ -40,7 +58,12 @@ struct Assessment {
   std::string json{};
   /// Follows the usual summary.
   std::string text{};
+  /// Unset if it is unknown.
+  std::optional<Footprint> footprint{};
 };
+
+/// For a runtime that adds nothing.
+[[nodiscard]] Assessment assess(Estimate estimate);
 
 struct Rewritten {
   std::string file{};
@@ -98,6 +121,17 @@ class Input {
 
   [[nodiscard]] report::Context context(const Settings& settings) const;
 
+  /// It does not depend on the plan, so this makes only a quick one.
+  [[nodiscard]] std::optional<Footprint> footprint(Settings settings) const;
+
+  /// `settings`, with the arena's capacity lowered to what the total capacity leaves for it.
+  [[nodiscard]] Settings limited(Settings settings) const;
+
+ protected:
+  /// Finds the largest value that fits, where `load` gives graphs that need no more than the input.
+  [[nodiscard]] Maximum maximize_below(const GraphLoader& load, const std::string& dim,
+                                       const Settings& settings) const;
+
  private:
   std::string name_;
 };
@@ -108,6 +142,7 @@ class Input {
 
 [[nodiscard]] std::unique_ptr<Input> table_input(std::string name, io::Table table);
 [[nodiscard]] std::unique_ptr<Input> graph_input(std::string name, Graph graph);
+[[nodiscard]] std::unique_ptr<Input> loaded_input(GraphLoader load);
 [[nodiscard]] std::unique_ptr<Input> tflite_input(std::string name, std::string file,
                                                   const Host& host);
 /// For the formats that the host reads.

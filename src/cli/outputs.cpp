@@ -9,6 +9,7 @@
 #include "io/c_header.hpp"
 #include "io/file.hpp"
 #include "io/text.hpp"
+#include "io/tflite/offline_plan.hpp"
 #include "report/formats.hpp"
 #include "report/summary.hpp"
 
@@ -46,11 +47,23 @@ Bytes arena_alignment(const Input& input, const Settings& settings) {
   return *common;
 }
 
+std::optional<io::MicroArena> micro_arena(const Input& input, const Settings& settings,
+                                          const Plan& plan) {
+  if (input.own_format() != ".tflite") return std::nullopt;
+  io::MicroArena arena{.builds =
+                           tflite::permitted_builds({settings.graph.sharing, settings.kernels})};
+  if (const auto footprint = input.footprint(settings)) {
+    arena.bytes = footprint->total(plan.arena_bytes);
+  }
+  return arena;
+}
+
 Rewritten render(const fs::path& path, const Input& input, const Settings& settings,
                  const Plan& plan, const report::Context& context) {
   if (is_rewrite(path, input)) return input.rewrite(plan, settings);
   if (io::extension(path) == ".h") {
-    return {io::to_c_header(plan, path.stem().string(), arena_alignment(input, settings))};
+    return {io::to_c_header(plan, path.stem().string(), arena_alignment(input, settings),
+                            micro_arena(input, settings, plan))};
   }
   return {report::format_of(path).render(plan, context)};
 }

@@ -5,6 +5,7 @@
 #include "cli/flags.hpp"
 #include "cli/outputs.hpp"
 #include "cli/search.hpp"
+#include "io/number.hpp"
 #include "io/text.hpp"
 #include "memplan/io.hpp"
 #include "report/html.hpp"
@@ -46,6 +47,20 @@ report::Context context_for(const Request& request, const Input& input, const Se
   return context;
 }
 
+/// A plan that fits --capacity is easily taken for a program that fits the device.
+void explain_capacity(report::Page& page, const Assessment& result, const Settings& settings) {
+  const Plan& plan = result.estimate.plan;
+  const std::optional<Bytes> capacity = settings.options.capacity;
+  if (!settings.capacity_note.empty()) return page.line(settings.capacity_note);
+  if (!capacity || !result.footprint || !report::fits(plan.status)) return;
+  const Bytes total = result.footprint->total(plan.arena_bytes);
+  if (total <= *capacity) return;
+  page.line(
+      fmt::format("--capacity limits the plan alone. With {} the need is {}, which is more; "
+                  "--total-capacity counts both.",
+                  result.footprint->what, io::format_size(total)));
+}
+
 /// Writes the files, then prints `result`: its JSON, or else `page` and its text.
 Exit deliver(const Request& request, const Input& input, const Search& search,
              const report::Context& context, const Assessment& result, const report::Page& page) {
@@ -53,10 +68,11 @@ Exit deliver(const Request& request, const Input& input, const Search& search,
   const auto notes = write_outputs(request.outputs, input, search.settings(), plan, context);
   if (!request.outputs.html.empty()) {
     write_output(request.outputs.html,
-                   report::to_html(search.with_all_attempts(input, plan), context));
+                 report::to_html(search.with_all_attempts(input, plan), context));
   }
   report::Page ending(false);
   if (request.json) report::explain_misfit(ending, result.estimate, context);
+  explain_capacity(ending, result, search.settings());
   for (const std::string& note : notes) ending.line(note);
   if (request.json) {
     print(result.json);
@@ -66,19 +82,23 @@ Exit deliver(const Request& request, const Input& input, const Search& search,
     for (const std::string& part : {result.text, ending.text()})
       print(part.empty() ? "" : "\n" + part);
   }
-  return exit_for(plan);
+  // What was left out could take any amount, so a fit is neither found nor ruled out.
+  const bool undecided = !result.estimate.complete && search.settings().options.capacity;
+  const Exit status = exit_for(plan);
+  return status == Exit::done && undecided ? Exit::not_found : status;
 }
 
 Exit run_plan(const Request& request, const Host& host) {
   const std::unique_ptr<Input> input = open(request, host);
-  Search search(request.settings);
+  Search search(input->limited(request.settings));
   Assessment result;
   Estimate& estimate = result.estimate;
   if (request.json) {
     estimate.plan = input->plan(search.settings());
     result.json = to_json(estimate.plan);
   } else {
-    estimate = input->estimate(search.settings()).estimate;
+    Assessment full = input->estimate(search.settings());
+    result = {.estimate = std::move(full.estimate), .footprint = std::move(full.footprint)};
   }
   search.finish();
   for (const std::string& note : input->notes(search.settings())) warn(note);
@@ -92,7 +112,7 @@ Exit run_pte_estimate(const Request& request, const Host& host) {
   const std::string name = request.path.string();
   if (!host.estimate_pte) require_python(name + ": reading it", "executorch");
   if (!request.outputs.files.empty() || !request.outputs.html.empty() ||
-      !request.maximize.empty()) {
+      !request.maximize.empty() || request.settings.total_capacity) {
     throw InputError(name + " is planned already; only --json and --capacity apply to it");
   }
   const Rendered result = host.estimate_pte(request.path, request.settings.options.capacity);
@@ -105,13 +125,15 @@ Assessment assess_maximum(const Input& input, const std::string& dim, Search& se
                           report::Page& page) {
   Maximum maximum = input.maximize(dim, search.settings());
   search.bind(dim, maximum.value.value_or(1));
+  search.limit(input);
   if (!maximum.value) {
     page.heading(fmt::format("Not even {}=1 fits", dim), report::Tone::bad);
   } else {
     page.heading(fmt::format("The largest {} that fits is {}", dim, *maximum.value));
   }
-  std::string json = to_json(maximum);
-  return {std::move(maximum.estimate), std::move(json)};
+  return {.estimate = maximum.estimate,
+          .json = to_json(maximum),
+          .footprint = input.footprint(search.settings())};
 }
 
 Exit run_estimate(const Request& request, const Host& host) {
@@ -120,7 +142,7 @@ Exit run_estimate(const Request& request, const Host& host) {
   if (request.settings.measure && input->own_format() != ".tflite") {
     throw InputError("--measure needs a .tflite model");
   }
-  Search search(request.settings);
+  Search search(request.maximize.empty() ? input->limited(request.settings) : request.settings);
   report::Page page = new_page();
   Assessment result = request.maximize.empty()
                           ? input->estimate(search.settings())

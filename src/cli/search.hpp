@@ -20,6 +20,8 @@ class Search {
 
   void bind(const std::string& dim, std::int64_t value) { settings_.graph.dims[dim] = value; }
 
+  void limit(const Input& input) { settings_ = input.limited(settings_); }
+
   /// Call before printing. From here on, Ctrl-C waits for the files to be written.
   void finish();
 

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "cli/input.hpp"
 #include "cli/totals.hpp"
@@ -9,6 +10,16 @@
 
 namespace memplan::cli {
 namespace {
+
+/// `declared`, with each setting that `given` states.
+Pool combine(Pool declared, const Pool& given) {
+  if (given.base != 0) declared.base = given.base;
+  if (given.padding != 0) declared.padding = given.padding;
+  if (given.alignment != 1) declared.alignment = given.alignment;
+  if (given.capacity) declared.capacity = given.capacity;
+  declared.whole_objects |= given.whole_objects;
+  return declared;
+}
 
 class TableInput final : public Input {
   /// Calls `work` on the problem, with the pools that `settings` give it.
@@ -36,41 +47,36 @@ class TableInput final : public Input {
   }
 
   [[nodiscard]] Assessment estimate(const Settings& settings) const override {
-    return {with_problem(settings, [&](const Problem& problem) {
+    return assess(with_problem(settings, [&](const Problem& problem) {
       return memplan::estimate(problem, settings.options);
-    })};
+    }));
   }
 
   [[nodiscard]] Verdict verify(const Settings& settings, std::optional<Plan> plan) const override {
     if (!plan) plan = own_offsets();
-    if (plan->functions.size() != 1) {
-      Violation violation{fmt::format("the plan has {} functions, but the problem has one",
-                                      plan->functions.size())};
-      return {{std::move(violation)}};
-    }
     return with_problem(settings, [&](const Problem& problem) {
-      validate(problem);
-      FunctionPlan& function = plan->functions.front();
-      complete(function, problem);
-      return judge_totals(memplan::verify(problem, function, alignment(settings)), *plan,
-                          problem.pools, settings.options.capacity);
+      for (FunctionPlan& function : plan->functions) complete(function, problem);
+      return judge_totals(memplan::verify(problem, *plan, alignment(settings)), *plan,
+                          settings.options.capacity);
     });
   }
 
   [[nodiscard]] std::vector<Pool> pools(const Settings& settings) const override {
     std::vector<Pool> pools = table_.problem.pools;
+    if (pools.empty() && !settings.graph.pools.empty()) {
+      std::set<std::string_view> named;
+      for (const Buffer& buffer : table_.problem.buffers) {
+        if (named.insert(buffer.pool).second) pools.push_back({.name = buffer.pool});
+      }
+    }
     for (const Pool& pool : settings.graph.pools) {
       const auto declared = std::ranges::find(pools, pool.name, &Pool::name);
-      if (declared != pools.end()) {
-        if (pool.capacity) declared->capacity = pool.capacity;
-        if (pool.alignment != 1) declared->alignment = pool.alignment;
-      } else if (std::ranges::count(table_.problem.buffers, pool.name, &Buffer::pool) > 0) {
-        pools.push_back(pool);
-      } else {
+      if (declared == pools.end()) {
         throw InputError(fmt::format(
             "no buffer is in pool {}; in a table, the \"pool\" column says where each one goes",
             io::cite(pool.name)));
       }
+      *declared = combine(*declared, pool);
     }
     return pools;
   }

@@ -1,10 +1,8 @@
-#include <numeric>
 #include <utility>
 
 #include "cli/input.hpp"
 #include "cli/totals.hpp"
 #include "io/tflite/report.hpp"
-#include "report/summary.hpp"
 
 namespace memplan::cli {
 namespace {
@@ -30,6 +28,11 @@ class TfliteInput final : public Input {
       measured = host_->measure_tflite(rewrite(arena.tensors.plan, settings).file);
     }
     Assessment result{.json = to_json(arena, measured), .text = to_text(arena, measured)};
+    if (arena.minimum_arena.bytes) {
+      const Bytes startup = arena.startup.bytes.value_or(0);
+      const Bytes shared = std::max(arena.tensors.planned_bytes, startup);
+      result.footprint = {*arena.minimum_arena.bytes - shared, "TFLite Micro itself", startup};
+    }
     result.estimate = std::move(arena.tensors);
     return result;
   }
@@ -37,23 +40,7 @@ class TfliteInput final : public Input {
   /// The graph alone lacks the kernels' scratch, so its maximum is only where the search starts.
   [[nodiscard]] Maximum maximize(const std::string& dim, const Settings& settings) const override {
     const auto load = [&](const Dims& dims) { return to_graph(model(dims), settings.kernels); };
-    const Maximum bound = memplan::maximize(load, dim, settings.graph, settings.options);
-    auto estimate_at = [&, trial = settings](std::int64_t value) mutable {
-      trial.graph.dims[dim] = value;
-      trial.measure = false;
-      return estimate(trial).estimate;
-    };
-    Maximum best{dim};
-    std::int64_t too_large = bound.value.value_or(1) + 1;
-    for (std::int64_t value = too_large - 1; value > best.value.value_or(0);) {
-      Estimate found = estimate_at(value);
-      const bool fits = report::fits(found.plan.status);
-      if (fits || !best.value) best.estimate = std::move(found);
-      if (fits) best.value = value;
-      if (!fits) too_large = value;
-      value = std::midpoint(best.value.value_or(0), too_large);
-    }
-    return best;
+    return maximize_below(load, dim, settings);
   }
 
   [[nodiscard]] Verdict verify(const Settings& settings, std::optional<Plan> plan) const override {
@@ -61,7 +48,7 @@ class TfliteInput final : public Input {
     complete(*plan, settings.graph.pools);
     return judge_totals(tflite::verify(model(settings.graph.dims), *plan, settings.kernels,
                                        settings.graph, alignment(settings)),
-                        *plan, settings.graph.pools, settings.options.capacity);
+                        *plan, settings.options.capacity);
   }
 
   [[nodiscard]] std::vector<Pool> pools(const Settings& settings) const override {
@@ -87,7 +74,7 @@ class TfliteInput final : public Input {
     if (settings.kernels != tflite::Kernels::unknown) target.kernels = settings.kernels;
     auto [violations, arena_bytes, notes] = tflite::verify(model(settings.graph.dims), target);
     Verdict verdict = judge_totals(std::move(violations), {.arena_bytes = arena_bytes.value_or(0)},
-                                   {}, settings.options.capacity);
+                                   settings.options.capacity);
     return {std::move(verdict.violations), arena_bytes, std::move(notes)};
   }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "core/arithmetic.hpp"
 #include "io/plan_json.hpp"
 #include "io/text.hpp"
 
@@ -14,17 +15,14 @@ namespace {
 
 using Needs = std::map<std::string, Bytes>;
 
-/// Keeps sums of a plan's figures, which are not checked yet, within 64 bits.
-Bytes clamped(Bytes bytes) { return std::clamp<Bytes>(bytes, 0, max_bytes); }
-
 void note_end(Needs& needs, const std::string& pool, Bytes offset, Bytes size) {
-  needs[pool] = std::max(needs[pool], clamped(offset) + clamped(size));
+  needs[pool] = std::max(needs[pool], clamp_bytes(offset) + clamp_bytes(size));
 }
 
 void complete_totals(FunctionPlan& plan, Needs needs, const std::vector<Pool>& pools) {
   for (const Pool& pool : pools) {
     const auto [need, empty] = needs.emplace(pool.name, pool.base);
-    if (!empty) need->second += clamped(pool.padding);
+    if (!empty) need->second += clamp_bytes(pool.padding);
   }
   if (plan.pools.empty()) {
     for (const auto& need : needs) plan.pools.push_back({need.first, io::unstated});
@@ -32,7 +30,7 @@ void complete_totals(FunctionPlan& plan, Needs needs, const std::vector<Pool>& p
   Bytes total = 0;
   for (PoolPlan& pool : plan.pools) {
     if (pool.bytes == io::unstated) pool.bytes = needs[pool.name];
-    total = clamped(total) + std::min(pool.bytes, 2 * max_bytes);
+    total = clamp_bytes(total) + std::min(pool.bytes, 2 * max_bytes);
   }
   if (plan.arena_bytes == io::unstated) plan.arena_bytes = total;
 }
@@ -63,14 +61,15 @@ void complete(Plan& plan, const std::vector<Pool>& pools) {
       note_end(needs, tensor.pool, tensor.offset, tensor.size);
     }
     complete_totals(function, std::move(needs), pools);
-    if (function.tensors.empty() && !function.buffers.empty() && function.order.empty()) {
+    if (function.tensors.empty() && !function.buffers.empty() && function.order.empty() &&
+        function.relative_to.empty()) {
       throw InputError("the plan lists no tensors, so it is not a graph's; use its .json form");
     }
   }
 }
 
 Verdict judge_totals(std::vector<Violation> violations, const Plan& plan,
-                     const std::vector<Pool>& pools, std::optional<Bytes> capacity) {
+                     std::optional<Bytes> capacity) {
   const auto require_room = [&](const std::string& what, Bytes need, const char* limit_name,
                                 std::optional<Bytes> limit) {
     if (!limit || need <= *limit) return;
@@ -83,11 +82,6 @@ Verdict judge_totals(std::vector<Violation> violations, const Plan& plan,
     if (plan.arena_bytes != io::unstated) {
       require_room("function " + io::cite(function.name), function.arena_bytes, "the stated arena",
                    plan.arena_bytes);
-    }
-    for (const PoolPlan& used : function.pools) {
-      const auto pool = std::ranges::find(pools, used.name, &Pool::name);
-      if (pool == pools.end()) continue;
-      require_room("pool " + io::cite(used.name), used.bytes, "its capacity", pool->capacity);
     }
   }
   require_room("the plan", arena_bytes, "the capacity", capacity);

@@ -12,9 +12,9 @@ void complete(FunctionPlan& plan, const Problem& problem);
 /// The same for a graph's plan.
 void complete(Plan& plan, const std::vector<Pool>& pools);
 
-/// Adds a violation for each total of `plan` that is too small for its parts or too large for its
+/// Adds a violation for each total of `plan` that is too small for its parts or too large for the
 /// capacity.
 [[nodiscard]] Verdict judge_totals(std::vector<Violation> violations, const Plan& plan,
-                                   const std::vector<Pool>& pools, std::optional<Bytes> capacity);
+                                   std::optional<Bytes> capacity);
 
 }  // namespace memplan::cli

@@ -64,8 +64,10 @@ Exit run_verify(const Request& request, const Host& host) {
   const std::unique_ptr<Input> input = open_for(request.path, request.settings, host);
   std::optional<Plan> plan;
   if (!request.plan_path.empty()) plan = open_plan(request.plan_path);
-  Verdict verdict = input->verify(request.settings, plan);
-  if (plan) suggest_sharing(verdict, *input, request.settings, *plan);
+  const Settings settings = input->limited(request.settings);
+  Verdict verdict = input->verify(settings, plan);
+  if (plan) suggest_sharing(verdict, *input, settings, *plan);
+  if (!settings.capacity_note.empty()) verdict.notes.push_back(settings.capacity_note);
   print(request.json ? to_json(verdict)
                      : to_text(verdict, plan ? request.plan_path.string() : input->name()));
   return verdict.violations.empty() ? Exit::done : Exit::refuted;

@@ -26,6 +26,9 @@ namespace memplan {
   return factor * b;
 }
 
+/// Keeps sums of figures that are not checked yet within 64 bits.
+constexpr Bytes clamp_bytes(Bytes bytes) { return std::clamp<Bytes>(bytes, 0, max_bytes); }
+
 /// For operands in [0, max_bytes]. A result of max_bytes means that or more.
 constexpr Bytes capped_sum(Bytes a, Bytes b) { return std::min(a + b, max_bytes); }
 constexpr Bytes capped_product(Bytes a, Bytes b) {

@@ -5,8 +5,8 @@
 
 namespace memplan {
 
-template <typename T>
-bool contains(const std::vector<T>& values, const T& value) {
+template <typename Range>
+bool contains(const Range& values, const typename Range::value_type& value) {
   return std::find(values.begin(), values.end(), value) != values.end();
 }
 

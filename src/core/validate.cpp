@@ -64,7 +64,8 @@ std::string buffer_fault(const Buffer& buffer) {
   return fault;
 }
 
-void validate_pools(const std::vector<Pool>& pools) {
+/// Returns their names.
+std::set<std::string_view> validate_pools(const std::vector<Pool>& pools) {
   std::set<std::string_view> names;
   for (const Pool& pool : pools) {
     std::string fault = range_fault("base", pool.base, 0);
@@ -76,6 +77,7 @@ void validate_pools(const std::vector<Pool>& pools) {
     if (fault.empty() && !names.insert(pool.name).second) fault = "the name is repeated";
     if (!fault.empty()) throw InputError("pool " + quote(pool.name) + ": " + fault);
   }
+  return names;
 }
 
 /// The ids seen so far, in one flat table: a node for each of a million ids would take longer than
@@ -111,13 +113,17 @@ class IdSet {
 }  // namespace
 
 void validate(const Problem& problem) {
-  validate_pools(problem.pools);
+  const std::set<std::string_view> pools = validate_pools(problem.pools);
   IdSet ids(problem.buffers);
   Bytes total = 0;
   for (std::size_t i = 0; i < problem.buffers.size(); ++i) {
     const Buffer& buffer = problem.buffers[i];
     std::string fault = buffer_fault(buffer);
     if (fault.empty() && !ids.insert(i)) fault = "the id is repeated";
+    // A misspelt name would otherwise escape the pool's capacity.
+    if (fault.empty() && !pools.empty() && !pools.contains(buffer.pool)) {
+      fault = "its pool " + quote(buffer.pool) + " is not listed" + choose_from(pools);
+    }
     if (fault.empty()) total += buffer.size;
     if (total > max_bytes) fault = "the sum of the sizes overflows the limit of 2^61 bytes";
     if (!fault.empty()) throw BufferError(i, "buffer " + quote(buffer.id) + ": " + fault);

@@ -52,13 +52,14 @@ class HeaderWriter {
     if (prefix_.front() < 'A') prefix_.insert(0, "PLAN_");
   }
 
-  std::string write(const Plan& plan, Bytes alignment) && {
+  std::string write(const Plan& plan, Bytes alignment, const std::optional<MicroArena>& micro) && {
     print(
         "/* A memory plan from memplan. Offsets count bytes from the start of their pool. */\n"
         "#ifndef {0}_MEMPLAN_H\n#define {0}_MEMPLAN_H\n\n",
         prefix_);
     print("#define {0}_ARENA_BYTES {1}\n#define {0}_ALIGNMENT {2}\n", prefix_, plan.arena_bytes,
           alignment);
+    if (micro) write_micro_arena(*micro);
     write_pools(plan);
     for (const FunctionPlan& function : plan.functions) {
       write_function(function, plan.functions.size() > 1);
@@ -78,6 +79,18 @@ class HeaderWriter {
     std::string name = wanted;
     while (!taken_.insert(name).second) name = fmt::format("{}_{}", wanted, ++repeats_[wanted] + 1);
     return name;
+  }
+
+  void write_micro_arena(const MicroArena& micro) {
+    print(
+        "\n/* {}_ARENA_BYTES is only the head of TFLite Micro's tensor arena, and too small for "
+        "it.\n",
+        prefix_);
+    print("   These figures are for the model that was written with this plan.\n   {} */\n",
+          micro.builds);
+    if (!micro.bytes) return;
+    print("#define {}_BYTES {} /* For kTensorArenaSize. */\n", claim(prefix_ + "_TENSOR_ARENA"),
+          *micro.bytes);
   }
 
   /// With several pools: each one's number, and the bytes that serve every function.
@@ -138,8 +151,9 @@ class HeaderWriter {
 
 }  // namespace
 
-std::string to_c_header(const Plan& plan, std::string_view stem, Bytes alignment) {
-  return HeaderWriter(stem).write(plan, alignment);
+std::string to_c_header(const Plan& plan, std::string_view stem, Bytes alignment,
+                        const std::optional<MicroArena>& micro) {
+  return HeaderWriter(stem).write(plan, alignment, micro);
 }
 
 }  // namespace memplan::io

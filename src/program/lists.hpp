@@ -5,15 +5,6 @@
 #include <span>
 #include <vector>
 
-namespace memplan {
-
-template <typename T>
-bool contains(std::span<const T> list, const T& value) {
-  return std::find(list.begin(), list.end(), value) != list.end();
-}
-
-}  // namespace memplan
-
 namespace memplan::graph {
 
 /// Owns many short lists, side by side in a few blocks. A list keeps its address until the owner is

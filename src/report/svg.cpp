@@ -81,7 +81,7 @@ class Panel {
           "<title>{}</title></rect>\n",
           (static_cast<std::size_t>(block.kind) * shades) + shade, x(lower), top, width, height,
           std::min(width, height) > 3 ? R"( stroke="#fff" stroke-width=".5")" : "", as_text(title));
-      const auto room = static_cast<std::size_t>(width / character_width);
+      const auto room = static_cast<std::size_t>(std::min(width, plot_width) / character_width);
       if (height < 14 || room < std::min<std::size_t>(block.name.size() + 1, 10)) return;
       svg += text_at(x(lower) + (width / 2), top + (height / 2) + 4, "middle",
                      io::shorten(block.name, room - 1));

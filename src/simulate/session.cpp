@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/arithmetic.hpp"
+#include "core/containers.hpp"
 #include "core/text.hpp"
 #include "simulate/memory.hpp"
 #include "simulate/pipeline.hpp"

@@ -35,7 +35,7 @@ class PlannedModel:
     """How its head compares with the stock one, and which builds may run it."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Figure:
     """A number of bytes, which is ``None`` if it is unknown."""
 
@@ -58,8 +58,10 @@ class ArenaEstimate:
     """The tail, on a 64-bit target. A 32-bit one needs less."""
     startup: Figure
     """What the runtime needs beside the tail while it prepares and plans."""
+    stock_minimum_arena: Figure
+    """A whole arena in which the model loads under the runtime's own planner."""
     minimum_arena: Figure
-    """An arena in which the planned model loads."""
+    """One in which the planned model loads: the value for ``kTensorArenaSize``."""
     notes: tuple[str, ...]
 
 

@@ -16,6 +16,7 @@ import torch
 import memplan
 from memplan import InputError
 from memplan._graph import Graph
+from memplan._options import refuse_unknown
 from memplan.torch._archive import Program, load
 from memplan.torch._distributed import calibrate, resize
 from memplan.torch._module import OptimizerSource, record_module
@@ -79,6 +80,8 @@ def trace(
     """
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"expected a torch.nn.Module, not {type(module).__name__}")
+    if isinstance(optimizer, str):
+        raise TypeError(f"optimizer is {optimizer!r}; pass a class, such as torch.optim.Adam")
     return record_module(
         module,
         example_inputs,
@@ -115,6 +118,7 @@ def estimate(
     ``options`` are those of :func:`memplan.estimate`. The peak of a real run is the result's
     ``weight_bytes`` plus its function's ``peak_live_bytes``.
     """
+    refuse_unknown(options, memplan.Options.__optional_keys__ | {"training", "optimizer", "loss"})
     if not isinstance(model, torch.nn.Module):
         if training or example_inputs is not None:
             raise InputError("training and example inputs need the module; a program takes dims")

@@ -59,6 +59,10 @@ def record_module(
         raise InputError(
             f"{type(module).__name__} needs the values of tensors, which fake ones lack: {reason}"
         ) from error
+    if name := next(iter(recorder.unused_dims), None):
+        raise InputError(
+            f'no size that depends on the data is called "{name}"; the example inputs set the rest'
+        )
     recorder.function.outputs = list(dict.fromkeys(map(recorder.name, tensors_in(result))))
     # The caller still holds the inputs, and the module or the result whatever else is alive.
     alive = [root for root in recorder.live_roots() if root.role in {"activation", "gradient"}]

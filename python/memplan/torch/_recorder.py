@@ -60,7 +60,7 @@ class Recorder:
         #: Why a size first became unknown, and what to pass.
         self.unknown: str | None = None
         self._dims = dims
-        self._unused_dims = dict.fromkeys(dims)
+        self.unused_dims = dict.fromkeys(dims)
         self._tensors: dict[str, Tensor] = {}
         self._counts: collections.Counter[str] = collections.Counter()
         self._written: list[Tensor] = []
@@ -69,16 +69,21 @@ class Recorder:
         self._roots: dict[int, tuple[Tensor, int]] = {}
 
     def graph(self) -> Graph:
-        unused = [f'the model has no dimension "{name}"' for name in self._unused_dims]
+        unused = [f'the model has no dimension "{name}"' for name in self.unused_dims]
         notes = self.notes + [f"{note}, so its binding has no effect" for note in unused]
         if any(op.type in _RECURRENT for op in self.function.ops):
             notes.append(
                 "a fused recurrent kernel's workspace, which can be most of the peak, is unknown"
             )
+        if any(op.type == "aten._safe_softmax" for op in self.function.ops):
+            notes.append(
+                "attention ran unfused, as it does on a CPU with dropout; a GPU's fused kernel "
+                "keeps no scores, and can need far less"
+            )
         return Graph([self.function], rules=ATEN_RULES, fold_constants=False, notes=notes)
 
     def dim(self, name: str) -> int | None:
-        self._unused_dims.pop(name, None)
+        self.unused_dims.pop(name, None)
         return self._dims.get(name)
 
     def empty(self, like: Any, shape: Sequence[int] | None = None) -> Any:

@@ -21,6 +21,13 @@ def _sizes(name: str, value: Any) -> Iterable[tuple[str, Any]]:
                 yield f"{name}.{axis}", size.node.expr
 
 
+def _check_static(name: str, value: Any, recorder: Recorder) -> None:
+    for axis, size in enumerate(value.shape if isinstance(value, torch.Tensor) else ()):
+        place = f"{name}.{axis}"
+        if isinstance(size, int) and recorder.dim(place) not in (None, size):
+            raise InputError(f'dimension "{place}" was exported as {size}, so it cannot be bound')
+
+
 def bind_symbols(
     inputs: Mapping[str, Any], ranges: Mapping[str, Any], recorder: Recorder
 ) -> dict[Any, int]:
@@ -30,6 +37,7 @@ def bind_symbols(
     """
     places: dict[Any, list[tuple[str, Any]]] = {}
     for name, value in inputs.items():
+        _check_static(name, value, recorder)
         for place, expression in _sizes(name, value):
             for symbol in expression.free_symbols:
                 places.setdefault(symbol, []).append((place, expression))

@@ -2,12 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <functional>
 #include <limits>
 
 #include "io/number.hpp"
 #include "io/text.hpp"
 #include "io/tflite/offline_plan.hpp"
+#include "io/tflite/overhead.hpp"
 #include "io/tflite/planner.hpp"
 
 namespace memplan::tflite {
@@ -40,6 +42,16 @@ std::string compare_heads(const ModelData& model, Bytes head, Kernels kernels) {
                      io::format_count(head_bytes(model, all_deferred(model), kernels)));
 }
 
+std::string size_whole_arena(const ModelData& model, Bytes head, Kernels kernels) {
+  const bool known =
+      kernels != Kernels::unknown && find_operator(model, std::not_fn(has_stock_kernel)) == nullptr;
+  const auto persistent = known ? persistent_bytes(model, kernels) : std::nullopt;
+  if (!persistent)
+    return "kTensorArenaSize must also hold the runtime's tail: see memplan estimate.";
+  return fmt::format("With the runtime's tail, kTensorArenaSize = {} is enough.",
+                     whole_arena_bytes(head, startup_bytes(model, kernels), *persistent));
+}
+
 }  // namespace
 
 PlannedModel embed(const Model& model, const Plan& plan, Kernels kernels,
@@ -70,7 +82,9 @@ PlannedModel embed(const Model& model, const Plan& plan, Kernels kernels,
   if (plan.arena_bytes > std::numeric_limits<std::int32_t>::max()) {
     fail(data, "needs an arena of 2 GiB or more, past the 32-bit offsets of TFLite Micro");
   }
-  const Profile profile{graph_options.sharing, kernels};
+  // Only the reference kernels overlap, so a plan for others is valid at the level below.
+  const Sharing most = kernels == Kernels::reference ? Sharing::overlap : Sharing::inplace;
+  const Profile profile{std::min(graph_options.sharing, most), kernels};
   result.file = rewrite(data, encode(offsets, profile), orders);
 
   const Verdict verdict = verify(Model(result.file, data.name), {.rules = graph_options.rules});
@@ -78,6 +92,7 @@ PlannedModel embed(const Model& model, const Plan& plan, Kernels kernels,
     fail(data, "cannot be given a safe plan: " + verdict.violations.front().message);
   }
   result.notes.push_back(compare_heads(data, verdict.arena_bytes.value_or(0), kernels));
+  result.notes.push_back(size_whole_arena(data, verdict.arena_bytes.value_or(0), kernels));
   result.notes.insert(result.notes.end(), verdict.notes.begin(), verdict.notes.end());
   if (const OperatorData* op = find_operator(data, std::not_fn(has_stock_kernel))) {
     result.notes.push_back(

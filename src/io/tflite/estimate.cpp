@@ -71,10 +71,12 @@ void add_figures(const ModelData& model, Bytes stock_head, ArenaEstimate& result
   result.scratch = {largest_scratch(model, kernels), certainty};
   if (const auto persistent = persistent_bytes(model, kernels)) {
     result.persistent = {persistent, Certainty::estimated};
-    // An arena at an unaligned address loses bytes at its start.
-    result.minimum_arena = {
-        *persistent + std::max(result.tensors.planned_bytes, startup) + arena_alignment,
-        Certainty::estimated};
+    result.stock_minimum_arena = {whole_arena_bytes(stock_head, startup, *persistent),
+                                  Certainty::estimated};
+    result.minimum_arena = {whole_arena_bytes(result.tensors.planned_bytes, startup, *persistent),
+                            Certainty::estimated};
+    result.notes.emplace_back(
+        "kTensorArenaSize is the minimum arena. memplan's needs the model that plan -o writes.");
   } else {
     result.notes.emplace_back(
         "Custom operators keep state of their own, so the persistent memory "

@@ -108,8 +108,7 @@ std::string permitted_builds(const Profile& profile) {
   }
   if (profile.sharing >= Sharing::inplace) {
     return "Run it on TFLite Micro built with the reference or CMSIS-NN kernels. Other kernels "
-           "must "
-           "allow element-wise operators and softmax to write over their input.";
+           "must allow element-wise operators and softmax to write over their input.";
   }
   return "Any build of TFLite Micro may run it.";
 }

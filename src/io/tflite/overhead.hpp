@@ -3,6 +3,7 @@
 // What TFLite Micro takes from the arena besides the head. The sizes of its records were measured
 // on x86-64 with the reference kernels, and are rounded so that an estimate errs on the high side.
 
+#include <algorithm>
 #include <optional>
 
 #include "io/tflite/model_data.hpp"
@@ -15,5 +16,10 @@ namespace memplan::tflite {
 
 /// The most that is in use beside the tail before the head exists.
 [[nodiscard]] Bytes startup_bytes(const ModelData& model, Kernels kernels);
+
+/// The head reuses the bytes of start-up, and an arena at an unaligned address loses some.
+[[nodiscard]] inline Bytes whole_arena_bytes(Bytes head, Bytes startup, Bytes persistent) {
+  return persistent + std::max(head, startup) + arena_alignment;
+}
 
 }  // namespace memplan::tflite

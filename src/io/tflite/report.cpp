@@ -23,7 +23,8 @@ constexpr auto rows = std::to_array<Row>({
     {&ArenaEstimate::scratch, "scratch", "largest scratch"},
     {&ArenaEstimate::persistent, "persistent", "persistent (tail)"},
     {&ArenaEstimate::startup, "startup", "start-up"},
-    {&ArenaEstimate::minimum_arena, "minimum_arena", "minimum arena"},
+    {&ArenaEstimate::stock_minimum_arena, "stock_minimum_arena", "minimum arena, stock"},
+    {&ArenaEstimate::minimum_arena, "minimum_arena", "minimum arena, memplan"},
 });
 
 void write_figures(io::JsonWriter& json, const ArenaEstimate& estimate, const Measured& measured) {
@@ -60,7 +61,7 @@ std::string to_text(const ArenaEstimate& estimate, const Measured& measured) {
   for (const Row& row : rows) {
     const Figure& figure = estimate.*row.figure;
     const std::string bytes = figure.bytes ? io::format_count(*figure.bytes) + " B" : "";
-    text += fmt::format("  {:<20}{:>14}  {}", row.label, bytes, to_string(figure.certainty));
+    text += fmt::format("  {:<22}{:>14}  {}", row.label, bytes, to_string(figure.certainty));
     if (const auto found = measured.find(fmt::format("{}_bytes", row.key));
         found != measured.end()) {
       text += fmt::format("; measured {} B", io::format_count(found->second));

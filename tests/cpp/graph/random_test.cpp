@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "check/offsets.hpp"
 #include "graph/oracles.hpp"
 
 namespace memplan::test {
@@ -78,7 +79,7 @@ TEST(RandomGraphs, RunCorrectlyAndNeverGrowWithMoreFreedom) {
         for (const Placement& piece : planned.buffers) {
           plain.buffers.push_back({piece.id, piece.lower, piece.upper, piece.size});
         }
-        ASSERT_THAT(verify(plain, planned), testing::IsEmpty());
+        ASSERT_THAT(check_offsets(plain, planned), testing::IsEmpty());
         ASSERT_TRUE(buffers_cover_tensors(planned));
       }
       totals.at(static_cast<std::size_t>(level)) += previous[1];

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "memplan/verify.hpp"
+#include "check/offsets.hpp"
 #include "pack/generate.hpp"
 
 namespace memplan::testing {
@@ -19,7 +19,8 @@ FunctionPlan at_offsets(const Problem& problem, const std::vector<Bytes>& offset
 
 std::string faults(const Problem& problem, const FunctionPlan& placed, Bytes alignment = 1) {
   std::string text;
-  for (const Violation& violation : verify(problem, placed, alignment)) text += violation.message;
+  for (const Violation& violation : check_offsets(problem, placed, alignment))
+    text += violation.message;
   return text;
 }
 
@@ -45,7 +46,8 @@ bool has_shared_byte(const Problem& problem, const FunctionPlan& placed) {
 const Problem two_buffers{.buffers = {{"a", 0, 2, 8}, {"b", 1, 3, 8}}};
 
 TEST(Check, NamesBothBuffersTheBytesAndTheStep) {
-  const std::vector<Violation> violations = verify(two_buffers, at_offsets(two_buffers, {0, 7}));
+  const std::vector<Violation> violations =
+      check_offsets(two_buffers, at_offsets(two_buffers, {0, 7}));
   ASSERT_EQ(violations.size(), 1);
   EXPECT_EQ(violations[0].message, R"(buffers "a" and "b" overlap in bytes [7, 8) at step 1)");
   EXPECT_THAT(violations[0].buffers, ::testing::ElementsAre("a", "b"));
@@ -108,7 +110,7 @@ TEST(Check, AgreesWithAMapOfEveryByteOnCorruptedPlans) {
     placed.pools.clear();
     placed.buffers[random.below(placed.buffers.size())].offset = random.below(placed.arena_bytes);
     const bool is_corrupt = has_shared_byte(problem, placed);
-    ASSERT_EQ(!verify(problem, placed).empty(), is_corrupt) << seed;
+    ASSERT_EQ(!check_offsets(problem, placed).empty(), is_corrupt) << seed;
     rejected += is_corrupt ? 1 : 0;
   }
   EXPECT_GT(rejected, 200);

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "memplan/verify.hpp"
+#include "check/offsets.hpp"
 #include "pack/bounds.hpp"
 #include "pack/brute_force.hpp"
 #include "pack/exact/pair_search.hpp"
@@ -32,7 +32,8 @@ struct Prepared {
       plan.buffers.push_back(
           {buffer.id, buffer.pool, layout.offsets.at(plan.buffers.size()), buffer.size});
     }
-    for (const Violation& violation : verify(problem, plan)) ADD_FAILURE() << violation.message;
+    for (const Violation& violation : check_offsets(problem, plan))
+      ADD_FAILURE() << violation.message;
   }
 
   Outcome decide(pack::ExactSearch& search, Bytes height, std::int64_t failures = 5000) const {

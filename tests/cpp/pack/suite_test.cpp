@@ -4,8 +4,8 @@
 #include <map>
 #include <stdexcept>
 
+#include "check/offsets.hpp"
 #include "core/buffer_error.hpp"
-#include "memplan/verify.hpp"
 #include "pack/generate.hpp"
 
 namespace memplan::testing {
@@ -111,7 +111,7 @@ TEST(Members, EachGivesValidPlansThatTheSuiteMatches) {
     const Bytes best = plan(problem, {.effort = 0.01}).arena_bytes;
     for (const std::string& name : algorithm_names()) {
       const Plan result = plan(problem, {.algorithms = {name}, .effort = 0.001});
-      EXPECT_TRUE(verify(problem, result.functions[0]).empty()) << name << " " << seed;
+      EXPECT_TRUE(check_offsets(problem, result.functions[0]).empty()) << name << " " << seed;
       EXPECT_EQ(result.functions[0].algorithm, name);
       if (name.starts_with("executorch") || name.starts_with("greedy") || name == "tvm-tokens") {
         EXPECT_LE(best, result.arena_bytes) << name << " " << seed;
@@ -139,7 +139,7 @@ TEST(Suite, ComparesEveryMember) {
 
 TEST(Suite, PlansPoolsApartAndSumsThem) {
   Problem problem = four_buffers;
-  problem.pools = {{.name = "unused", .base = 7, .padding = 9}};
+  problem.pools = {{.name = "unused", .base = 7, .padding = 9}, {}, {.name = "sram"}};
   problem.buffers.push_back({.id = "E", .lower = 0, .upper = 4, .size = 10, .pool = "sram"});
   const FunctionPlan result = plan(problem).functions.at(0);
   ASSERT_EQ(result.pools.size(), 3);

@@ -37,7 +37,10 @@ TEST(Release, PlansAProblem) {
   const memplan::Plan plan = memplan::plan(problem, {.algorithms = memplan::algorithm_names()});
   EXPECT_EQ(to_string(plan.status), "optimal");
   EXPECT_EQ(plan.gap_bytes(), 0);
-  EXPECT_THAT(verify(problem, plan.functions[0], 1), IsEmpty());
+  EXPECT_THAT(verify(problem, plan, 1), IsEmpty());
+  memplan::Problem tighter = problem;
+  tighter.pools[0].capacity = 1024;
+  EXPECT_THAT(verify(tighter, plan).at(0).message, HasSubstr("more than its capacity"));
   EXPECT_EQ(estimate(problem).planned_bytes, plan.arena_bytes);
   EXPECT_THROW(write_plan("plan.unknown", plan), memplan::InputError);
   EXPECT_FALSE(memplan::version().empty());

@@ -183,3 +183,28 @@ def test_live_peaks_of_public_models(corpus):
         # The reference leaves out the tensors of callees.
         calls = {"IF", "WHILE", "STABLEHLO_COMPOSITE"} & set(row["features"].split())
         assert peak >= expected if calls else peak == expected, row["file"]
+
+
+def test_every_figure_offered_for_the_tensor_arena_runs_the_model(cli, tmp_path):
+    stock, small, header = tmp_path / "stock.tflite", tmp_path / "small.tflite", tmp_path / "m.h"
+    stock.write_bytes(zoo.separable())
+    flags = ["--sharing", "overlap", "--kernels", "reference"]
+    said = " ".join(cli("plan", stock, *flags, "-o", small, "-o", header).stdout.split())
+    figures = tflite.estimate(stock, sharing="overlap", kernels="reference")
+    whole = figures.minimum_arena.bytes
+    assert f"kTensorArenaSize = {whole} " in said
+    assert f"#define M_TENSOR_ARENA_BYTES {whole} " in header.read_text()
+    assert "only on TFLite Micro built with the reference kernels" in header.read_text()
+    expected = outputs(stock.read_bytes(), arena_bytes=figures.stock_minimum_arena.bytes)
+    assert outputs(small.read_bytes(), arena_bytes=whole) == expected
+    for command in (["plan", stock], ["verify", small]):
+        assert cli(*command, *flags, "--total-capacity", whole).returncode == 0
+        assert cli(*command, *flags, "--total-capacity", whole - 16).returncode in (1, 3)
+    assert "--kernels" in cli("plan", stock, "--total-capacity", whole).stderr
+
+
+def test_a_plan_for_cmsis_nn_is_not_said_to_need_the_reference_kernels(cli, tmp_path):
+    path = tmp_path / "model.tflite"
+    path.write_bytes(zoo.separable())
+    cli("plan", path, "--sharing", "overlap", "--kernels", "cmsis-nn", "-o", path)
+    assert "reference or CMSIS-NN" in cli("verify", path, "--kernels", "reference").stdout

@@ -209,3 +209,34 @@ def test_operators_say_where_they_come_from():
     assert forward.attributes == {"module": "0"}
     assert backward.attributes == {"phase": "backward", "forward": function.ops.index(forward)}
     assert "0.weight.grad" in {t.name for t in function.tensors if t.role == "gradient"}
+
+
+def test_the_largest_training_batch_fits_with_its_weights():
+    model = memplan.torch.batched(torch.nn.Linear(256, 256), torch.empty(1, 256), training=True)
+    found = memplan.maximize(model, "batch", total_capacity="4MiB")
+    assert (
+        found.estimate.total_bytes <= 4 << 20 < memplan.estimate(model(found.value + 1)).total_bytes
+    )
+
+
+def test_unfused_attention_is_noted():
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    (note,) = memplan.torch.trace(layer, torch.empty(2, 8, 16), training=True).notes
+    assert "attention ran unfused" in note
+    layer.self_attn.dropout = 0.0
+    assert not memplan.torch.trace(layer, torch.empty(2, 8, 16), training=True).notes
+
+
+def test_the_usual_mistakes_name_their_remedy():
+    model, x = torch.nn.Sequential(torch.nn.Linear(4, 4)), torch.empty(2, 4)
+    for call in (memplan.plan, memplan.simulate):
+        with pytest.raises(TypeError, match=r"memplan\.torch\.estimate"):
+            call(model)
+    with pytest.raises(TypeError, match="did you mean 'training'"):
+        memplan.torch.estimate(model, x, train=True)
+    with pytest.raises(TypeError, match=r"torch\.optim\.Adam"):
+        memplan.torch.estimate(model, x, training=True, optimizer="adam")
+    with pytest.raises(memplan.InputError, match="the example inputs set the rest"):
+        memplan.torch.estimate(model, x, dims={"batch": 64})
+    with pytest.raises(memplan.InputError, match="was exported as 2"):
+        memplan.torch.estimate(torch.export.export(model, (x,)), dims={"input.0": 64})

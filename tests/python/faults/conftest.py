@@ -3,8 +3,6 @@ import resource
 
 import pytest
 
-from python.command.conftest import either, native, packaged  # noqa: F401
-
 
 @pytest.fixture
 def seeds(pytestconfig):

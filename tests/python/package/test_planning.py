@@ -55,7 +55,10 @@ def test_problems_and_plans_survive_files_and_pickling(tmp_path):
             Buffer("b", 1, 2, 4, pool="fast"),
             Buffer("c", 0, 1, 1, offset=9),
         ),
-        pools=(Pool("fast", base=16, padding=2, alignment=4, capacity=64, whole_objects=True),),
+        pools=(
+            Pool("fast", base=16, padding=2, alignment=4, capacity=64, whole_objects=True),
+            Pool(),
+        ),
         name="decode",
     )
     (tmp_path / "problem.json").write_text(problem.to_json())

@@ -1,6 +1,8 @@
 // The checker works on the caller's own types and numbers. It uses nothing from src/pack, so a
 // mistake in compressing time or rounding sizes there cannot hide itself here.
 
+#include "check/offsets.hpp"
+
 #include <algorithm>
 #include <map>
 #include <memory_resource>
@@ -8,8 +10,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "check/capacities.hpp"
 #include "core/text.hpp"
-#include "memplan/verify.hpp"
 
 namespace memplan {
 namespace {
@@ -241,7 +243,8 @@ struct PoolContents {
 
 }  // namespace
 
-std::vector<Violation> verify(const Problem& problem, const FunctionPlan& plan, Bytes alignment) {
+std::vector<Violation> check_offsets(const Problem& problem, const FunctionPlan& plan,
+                                     Bytes alignment) {
   Findings findings;
   std::map<std::string_view, PoolContents> pools;
   for (const Pool& pool : problem.pools) pools[pool.name].pool = pool;
@@ -265,6 +268,18 @@ std::vector<Violation> verify(const Problem& problem, const FunctionPlan& plan, 
   }
   check_totals(plan, findings);
   return findings.take();
+}
+
+std::vector<Violation> verify(const Problem& problem, const Plan& plan, Bytes alignment) {
+  validate(problem);
+  if (alignment < 1) throw InputError("the alignment must be at least 1");
+  if (plan.functions.size() != 1) {
+    return {{"the plan has " + to_string(plan.functions.size()) +
+             " functions, but the problem has one"}};
+  }
+  std::vector<Violation> violations = check_offsets(problem, plan.functions.front(), alignment);
+  check_capacities(problem.pools, plan.functions.front(), violations);
+  return violations;
 }
 
 }  // namespace memplan

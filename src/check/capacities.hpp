@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "memplan/verify.hpp"
+
+namespace memplan {
+
+/// Appends a violation for each pool that `plan` fills past its capacity. Chunks count together.
+void check_capacities(const std::vector<Pool>& pools, const FunctionPlan& plan,
+                      std::vector<Violation>& violations);
+
+}  // namespace memplan
