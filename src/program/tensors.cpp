@@ -128,7 +128,12 @@ class Declarer {
       elements = capped_product(elements, std::min(*length, max_bytes));
     }
     const std::optional<int> bits = dtype_bits(tensor.dtype);
-    if (!bits) return "has dtype " + quote(tensor.dtype) + ", of no known width" + pass_size();
+    if (!bits) {
+      return "has dtype " + quote(tensor.dtype) +
+             ", of no known width; use a name such as float32, bfloat16, int8 or bool, or pass "
+             "--size " +
+             tensor.name + "=SIZE";
+    }
     info.bits = static_cast<std::uint8_t>(*bits);
     info.size = elements == max_bytes ? max_bytes : packed_bytes(elements, *bits);
     return std::nullopt;

@@ -1,5 +1,7 @@
 #include "simulate/labels.hpp"
 
+#include "program/prefetch.hpp"
+
 namespace memplan::sim {
 
 std::size_t Labels::Added::add(const Parts& parts) {
@@ -14,6 +16,17 @@ LabelId Labels::add_op(std::string_view subject, std::string_view type, std::str
 
 LabelId Labels::add_value(std::string_view subject, std::string_view type) {
   return static_cast<LabelId>(model_.program.tensors.size() + values_.add({subject, type}));
+}
+
+std::vector<SimulatedOperator> Labels::ops() const {
+  const std::size_t count = model_.tasks.size() + ops_.list.size();
+  std::vector<SimulatedOperator> all;
+  graph::reserve_large(all, count);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (i < model_.tasks.size()) graph::prefetch(*graph::ahead(model_.tasks, i).action->op);
+    all.push_back(op(static_cast<LabelId>(i)));
+  }
+  return all;
 }
 
 SimulatedOperator Labels::op(LabelId id) const {

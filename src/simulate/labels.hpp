@@ -20,7 +20,8 @@ class Labels {
                                std::string_view phase);
   [[nodiscard]] LabelId add_value(std::string_view subject, std::string_view type);
 
-  [[nodiscard]] std::size_t op_count() const { return model_.tasks.size() + ops_.list.size(); }
+  /// All of them, by label.
+  [[nodiscard]] std::vector<SimulatedOperator> ops() const;
   [[nodiscard]] SimulatedOperator op(LabelId id) const;
   [[nodiscard]] std::string value(LabelId id) const;
   /// For one of the model's own values.

@@ -70,7 +70,7 @@ class Model::Builder {
       value.resident = true;
     }
     std::vector<bool> folded_away(program_.tensors.size());
-    for (std::size_t position = 0; position < program_.order.size(); ++position) {
+    for (std::uint32_t position = 0; position < program_.order.size(); ++position) {
       for (const graph::ActionId id : program_.nodes[program_.order[position]].actions) {
         look_ahead(id);
         const Action& action = program_.actions[id];
@@ -190,7 +190,7 @@ class Model::Builder {
                        });
   }
 
-  void add_task(const Action& action, std::size_t position) {
+  void add_task(const Action& action, std::uint32_t position) {
     const Operator& op = *action.op;
     Task task{.action = &action, .position = position, .releases = op.type == "Release"};
     set_phase(task);

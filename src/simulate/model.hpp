@@ -33,10 +33,10 @@ struct Operand {
 
 struct Task {
   const graph::Action* action = nullptr;
-  /// That of the top-level operator that it is, or is inside.
-  std::size_t position = 0;
   /// 0 for a collective, whose time depends on links.
   double seconds = 0;
+  /// That of the top-level operator that it is, or is inside.
+  std::uint32_t position = 0;
   std::uint32_t operands_end = 0;
   Phase phase = Phase::forward;
   std::optional<Collective> collective{};

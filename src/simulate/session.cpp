@@ -255,10 +255,7 @@ void Session::measure(const std::vector<Device>& devices, const Labels& labels, 
     result.notes.push_back("The live bytes of device " + to_string(*arena_misses) +
                            " fit the capacity, but its arena does not.");
   }
-  if (!detail.timeline) return;
-  graph::reserve_large(result.operators, labels.op_count());
-  for (std::size_t i = 0; i < labels.op_count(); ++i)
-    result.operators.push_back(labels.op(static_cast<LabelId>(i)));
+  if (detail.timeline) result.operators = labels.ops();
 }
 
 }  // namespace memplan::sim

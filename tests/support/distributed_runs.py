@@ -18,6 +18,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
 
 import torch
 from torch import distributed, nn
@@ -177,7 +178,7 @@ def _taking_turns():
         return
 
     def schedule(cores, policy):
-        for thread in map(int, os.listdir("/proc/self/task")):
+        for thread in (int(path.name) for path in Path("/proc/self/task").iterdir()):
             with contextlib.suppress(ProcessLookupError):
                 os.sched_setaffinity(thread, cores)
                 os.sched_setscheduler(thread, policy, os.sched_param(0))
