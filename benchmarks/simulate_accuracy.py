@@ -76,13 +76,15 @@ def compare_time(scale: int, rounds: int, repeats: int) -> None:
     print("| Run | Measured | Predicted | Error | Range of the errors |\n|---|--:|--:|--:|--:|")
     with runs.process_group(2) as run:
         for model in MODELS:
-            for parallelism in plain(2):
-                case = runs.Case(model, parallelism, scale)
-                results = []
-                for _ in range(rounds):
-                    costs, real = run(runs.step_seconds, case, repeats)[0]
+            cases = [runs.Case(model, parallelism, scale) for parallelism in plain(2)]
+            outcomes: list[list[tuple[float, float, float]]] = [[] for _ in cases]
+            for _ in range(rounds):
+                costs = run(runs.calibrated_costs, cases[0], repeats)[0]
+                for case, results in zip(cases, outcomes, strict=True):
+                    real = run(runs.step_seconds, case, repeats)[0]
                     ours = case.simulate(costs=costs).latency_seconds
                     results.append((ours / real - 1, real, ours))
+            for case, results in zip(cases, outcomes, strict=True):
                 error, real, ours = statistics.median_low(results)
                 spread = f"{min(results)[0]:+.1%} to {max(results)[0]:+.1%}"
                 times = [f"{1e3 * seconds:.1f} ms" for seconds in (real, ours)]

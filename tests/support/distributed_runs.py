@@ -210,12 +210,16 @@ def peak_bytes(case):
     raise RuntimeError(f"the profiler lost track of memory in every run of {case}")
 
 
-def step_seconds(case, repeats):
-    """This rank's calibrated costs, and the median time until every rank has ended a step."""
-    step = _make_step(case)
-    costs = memplan.torch.calibrate(
+def calibrated_costs(case, repeats):
+    """This rank's costs for the whole model, however it is spread."""
+    return memplan.torch.calibrate(
         case.build(), case.inputs(), training=True, loss=loss, repeats=repeats
     )
+
+
+def step_seconds(case, repeats):
+    """The median time until every rank has ended a step."""
+    step = _make_step(case)
     times = []
     for _ in range(2 + repeats):
         distributed.barrier()
@@ -224,7 +228,7 @@ def step_seconds(case, repeats):
         elapsed = torch.tensor(time.perf_counter() - start)
         distributed.all_reduce(elapsed, distributed.ReduceOp.MAX)
         times.append(elapsed.item())
-    return costs, statistics.median(times[2:])
+    return statistics.median(times[2:])
 
 
 def _join(rank, size, folder):

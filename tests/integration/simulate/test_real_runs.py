@@ -36,7 +36,7 @@ def test_each_ranks_peak_is_within_5_percent(groups, case):
 
 def test_calibration_measures_every_operator_and_transfer(groups):
     case = runs.Case("transformer", Parallelism(data_parallel=2))
-    (costs, _), (others, _) = groups[2](runs.step_seconds, case, 1)
+    costs, others = groups[2](runs.calibrated_costs, case, 1)
     transfers = [cost for cost in costs if cost.bytes]
     assert {"AllReduce", "AllGather", "ReduceScatter", "Send"} <= {cost.type for cost in transfers}
     assert transfers == [cost for cost in others if cost.bytes]
