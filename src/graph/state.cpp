@@ -10,6 +10,9 @@
 namespace memplan::graph {
 namespace {
 
+/// The plan of every function lists the state of all.
+constexpr std::size_t max_state_listings = 1'000'000;
+
 bool is_root_in(const Program& program, TensorId id, Storage storage) {
   const TensorInfo& tensor = program.tensors[id];
   return tensor.storage == storage && tensor.placed() && tensor.root == id;
@@ -139,6 +142,12 @@ Memories make_memories(const std::vector<Program>& programs, std::vector<Pool> p
   memories.pools = std::move(pools);
   memories.state = gather_state(programs);
   if (memories.state.empty()) return memories;
+  if (programs.size() > 1 && programs.size() * memories.state.size() > max_state_listings) {
+    throw InputError("the graph has " + std::to_string(programs.size()) + " functions and " +
+                     std::to_string(memories.state.size()) +
+                     " tensors of state, but the limit on their product is " +
+                     std::to_string(max_state_listings));
+  }
   choose_pools(programs, alignment, memories);
   for (const Pool& pool : memories.pools) stack_state(programs, pool, alignment, memories);
   return memories;

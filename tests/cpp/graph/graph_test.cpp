@@ -436,5 +436,17 @@ TEST(BadGraphs, AreRefusedWithTheirCause) {
   EXPECT_THAT(refusal(only(chain("main", 8)), {.sizes = {{"typo", 1}}}), HasSubstr("\"typo\""));
 }
 
+TEST(State, IsRefusedWhenTooManyFunctionsWouldListIt) {
+  Graph graph;
+  for (int i = 0; i <= 1000; ++i) {
+    const std::string name = std::to_string(i);
+    graph.functions.push_back(
+        {.name = name, .tensors = {{.name = name, .shape = Shape{1}, .role = Role::state}}});
+  }
+  EXPECT_THAT(
+      [&] { return plan(graph); },
+      testing::ThrowsMessage<InputError>(HasSubstr("1001 functions and 1001 tensors of state")));
+}
+
 }  // namespace
 }  // namespace memplan::test
