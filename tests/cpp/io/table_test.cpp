@@ -9,6 +9,7 @@
 #include "io/problem_json.hpp"
 #include "io/text.hpp"
 #include "memplan/io.hpp"
+#include "report/memory_map.hpp"
 
 namespace memplan::io {
 namespace {
@@ -194,6 +195,13 @@ TEST(Json, APlanWhoseSumsWouldOverflowIsRefused) {
   check_limits(huge);
   huge.functions[0].buffers.push_back({"c", "p", 0, 1});
   EXPECT_THROW(check_limits(huge), InputError);
+}
+
+TEST(Json, APlanWhoseTensorOutlivesItsBuffersCanBeDrawn) {
+  const char* text = R"({"functions": [{"pools": [{"bytes": 8}],
+      "buffers": [{"id": "a", "offset": 0, "size": 8, "upper": 1}],
+      "tensors": [{"name": "far", "offset": 0, "size": 8, "upper": 9223372036854775807}]}]})";
+  EXPECT_THAT(report::to_svg(plan_from_json(JsonNode::parse(text, "p")), {}), HasSubstr(">far<"));
 }
 
 /// Any other exception fails the test, as does anything that a sanitizer sees.
