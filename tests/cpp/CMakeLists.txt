@@ -1,9 +1,8 @@
 find_package(GTest QUIET)
 if(NOT TARGET GTest::gmock_main)
   set(INSTALL_GTEST OFF)
-  FetchContent_Declare(googletest SYSTEM
-                       URL https://github.com/google/googletest/archive/refs/tags/v1.15.2.tar.gz)
-  FetchContent_MakeAvailable(googletest)
+  memplan_download(googletest google/googletest v1.15.2
+                   7b42b4d6ed48810c5362c265a17faebe90dc2373c885e5216439d37927f02926 SYSTEM)
 endif()
 
 # Under the sanitizers, parsing these again for each file is a third of the build. Other builds do

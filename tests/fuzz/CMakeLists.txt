@@ -7,7 +7,7 @@ endif()
 # out: its loops are hot, and its own tests generate problems. This is -fsanitize=fuzzer-no-link,
 # spelt so that files with and without it can share a precompiled header.
 set(coverage -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp)
-set(guided core check graph simulate)
+set(guided core program check graph simulate)
 list(TRANSFORM guided PREPEND ${PROJECT_SOURCE_DIR}/src/)
 memplan_glob(guided_sources ${guided})
 set_property(SOURCE ${guided_sources} TARGET_DIRECTORY memplan_core APPEND
