@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25...4.0)
-project(memplan VERSION 0.1.0 LANGUAGES CXX
+file(STRINGS pyproject.toml memplan_release REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" memplan_release "${memplan_release}")
+project(memplan VERSION ${memplan_release} LANGUAGES CXX
         DESCRIPTION "Static memory planning for machine-learning programs")
 
 include(CMakeDependentOption)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "core/arithmetic.hpp"
 #include "core/containers.hpp"
@@ -63,6 +64,23 @@ void add_replicas(const Layers& layers, Simulation& result) {
     }
   }
   result.devices = std::move(all);
+}
+
+/// A misspelt name would otherwise leave its operator at the modelled time, unnoticed.
+void note_unused_costs(const Model& model, const std::vector<Cost>& costs,
+                       std::vector<std::string>& notes) {
+  std::set<std::string> unused;
+  for (const Cost& cost : costs) {
+    if (!cost.name.empty()) unused.insert(cost.name);
+  }
+  for (const Task& task : model.tasks) {
+    if (unused.empty()) return;
+    if (task.measured) unused.erase(task.action->label());
+  }
+  if (unused.empty()) return;
+  const std::string more =
+      unused.size() > 1 ? ", nor " + to_string(unused.size() - 1) + " more" : "";
+  notes.push_back("No operator takes the cost named " + quote(*unused.begin()) + more + ".");
 }
 
 void note_spread(const Model& model, const Parallelism& parallelism, Runtime runtime,
@@ -142,6 +160,7 @@ std::vector<std::string> Session::notes(const Model& model) const {
         "Memory outside the framework, such as the driver's and NCCL's, is unknown and "
         "not counted; pass --overhead SIZE.");
   }
+  note_unused_costs(model, options.costs, notes);
   return notes;
 }
 

@@ -344,6 +344,15 @@ TEST(Costs, CountAndReportOperatorsWithNoModel) {
   EXPECT_DOUBLE_EQ(result.latency_seconds, 2 * launch);
 }
 
+TEST(Costs, ReportANameThatNoOperatorHas) {
+  const auto notes_with = [](const char* name) {
+    return simulate(worked_example(), {}, {.costs = {{.seconds = 1, .name = name}}}).notes;
+  };
+  const auto complaint = testing::Contains(HasSubstr("No operator takes the cost named"));
+  EXPECT_THAT(notes_with("MatMul#7"), complaint);
+  EXPECT_THAT(notes_with("MatMul#0"), testing::Not(complaint));
+}
+
 TEST(Costs, PreferANameThenOperandsThenAType) {
   std::vector<Cost> costs;
   const auto compute_seconds_with = [&](const Cost& cost) {
