@@ -348,7 +348,7 @@ TEST(Costs, ReportANameThatNoOperatorHas) {
   const auto notes_with = [](const char* name) {
     return simulate(worked_example(), {}, {.costs = {{.seconds = 1, .name = name}}}).notes;
   };
-  const auto complaint = testing::Contains(HasSubstr("No operator takes the cost named"));
+  const auto complaint = testing::Contains(testing::HasSubstr("No operator takes the cost named"));
   EXPECT_THAT(notes_with("MatMul#7"), complaint);
   EXPECT_THAT(notes_with("MatMul#0"), testing::Not(complaint));
 }
