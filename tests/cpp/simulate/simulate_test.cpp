@@ -349,8 +349,8 @@ TEST(Costs, ReportANameThatNoOperatorHas) {
     return simulate(worked_example(), {}, {.costs = {{.seconds = 1, .name = name}}}).notes;
   };
   const auto complaint = testing::Contains(testing::HasSubstr("No operator takes the cost named"));
-  EXPECT_THAT(notes_with("MatMul#7"), complaint);
-  EXPECT_THAT(notes_with("MatMul#0"), testing::Not(complaint));
+  EXPECT_THAT(notes_with("why"), complaint);
+  EXPECT_THAT(notes_with("y"), testing::Not(complaint));
 }
 
 TEST(Costs, PreferANameThenOperandsThenAType) {
