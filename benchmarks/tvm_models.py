@@ -52,7 +52,7 @@ def mobilenet_v2(size: int = 128, stages: int = 7) -> Model:
 
     def forward(net: Net, x: relax.Var) -> relax.Expr:
         x = net.conv(x, 32, 3, 2, activation=relu6)
-        for expansion, channels, blocks, stride in GOOGLENET_STAGES[:stages]:
+        for expansion, channels, blocks, stride in table[:stages]:
             for block in range(blocks):
                 wide = dims(x)[1] * expansion
                 y = net.conv(x, wide, activation=relu6) if expansion > 1 else x

@@ -126,7 +126,7 @@ def test_delegate_scratch_one_byte_over_the_capacity(save, cli, capfd):
     assert over.returncode == 1
     assert f"{need:,} B. That is 1 B above the capacity of {need - 1:,} B" in over.stdout
     report = schemas.validate(json.loads(estimate(path, capacity=need - 1).to_json()))
-    assert [report[f"{k}_bytes"] for k in ("needed", "capacity", "excess")] == [need, need - 1, 1]
+    assert [report[k] for k in ("needed_bytes", "capacity", "excess_bytes")] == [need, need - 1, 1]
 
 
 def test_reading_a_file_imports_no_framework(save):
