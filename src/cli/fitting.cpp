@@ -87,6 +87,7 @@ Maximum Input::maximize_below(const GraphLoader& load, const std::string& dim,
   }
   // These say why no larger value was tried.
   if (best.value == bound.value) best.estimate.notes = bound.estimate.notes;
+  best.estimate.plan.interrupted |= bound.estimate.plan.interrupted;
   return best;
 }
 

@@ -91,16 +91,6 @@ Flag input_argument(std::filesystem::path& path) {
 
 Flag json_flag(bool& json) { return switch_flag("--json", "Print the result as JSON", json); }
 
-Flag dim_flag(Dims& dims) {
-  return map_flag("--dim", "NAME=VALUE", "Bind a symbolic dimension; repeatable", dims,
-                  [](Text text) { return parse_count(text); });
-}
-
-Flag sharing_flag(Sharing& sharing) {
-  return {"--sharing", "LEVEL", "What the runtime can do: none, views (default), inplace, overlap",
-          [&sharing](Text text) { sharing = parse_sharing(text); }};
-}
-
 Flags constraint_flags(Settings& settings) {
   return in_group(
       "Constraints",
@@ -140,17 +130,17 @@ Flags search_flags(Options& options) {
 
 Flags graph_flags(Settings& settings) {
   GraphOptions& graph = settings.graph;
-  Flag sharing = sharing_flag(graph.sharing);
-  sharing.set = [&settings, set = sharing.set](Text level) {
-    set(level);
-    settings.sharing_given = true;
-  };
   return in_group(
       "Graphs and models",
-      {dim_flag(graph.dims),
+      {map_flag("--dim", "NAME=VALUE", "Bind a symbolic dimension; repeatable", graph.dims,
+                [](Text text) { return parse_count(text); }),
        map_flag("--size", "TENSOR=SIZE", "Bound a size that depends on the data; repeatable",
                 graph.sizes, [](Text text) { return parse_bytes(text); }),
-       sharing,
+       {"--sharing", "LEVEL", "What the runtime can do: none, views (default), inplace, overlap",
+        [&](Text level) {
+          graph.sharing = parse_sharing(level);
+          settings.sharing_given = true;
+        }},
        {"--kernels", "NAME", "Whose loops and scratch to assume: reference or cmsis-nn",
         [&](Text name) { settings.kernels = tflite::parse_kernels(name); }},
        {"--rules", "FILE", "What each operator type may share, as JSON",

@@ -22,10 +22,8 @@ namespace memplan::cli {
 [[nodiscard]] Flag path_argument(std::string name, std::string help, std::filesystem::path& path);
 [[nodiscard]] Flag input_argument(std::filesystem::path& path);
 [[nodiscard]] Flag json_flag(bool& json);
-[[nodiscard]] Flag dim_flag(Dims& dims);
-[[nodiscard]] Flag sharing_flag(Sharing& sharing);
 
-/// What a plan must satisfy: --alignment, --capacity and --pool.
+/// What a plan must satisfy: its alignment, the capacities and the pools.
 [[nodiscard]] Flags constraint_flags(Settings& settings);
 /// How hard to look for one: --algorithm, --time-limit and so on.
 [[nodiscard]] Flags search_flags(Options& options);

@@ -34,9 +34,7 @@ Selection::Selection(const Options& options) {
   }
   for (const std::string_view name : asked) {
     if (known.contains(name)) continue;
-    std::string message = "unknown algorithm \"" + std::string(name) + "\"; choose from ";
-    for (const std::string_view choice : known) message.append(choice).append(", ");
-    throw InputError(message.substr(0, message.size() - 2));
+    throw InputError("unknown algorithm " + quote(name) + choose_from(known));
   }
 }
 

@@ -55,12 +55,10 @@ std::vector<std::string> topology_names() {
 
 Topology topology_preset(std::string_view name) {
   if (name == Topology{}.name) return {};
-  std::string choices = Topology{}.name;
   for (const Gpu& gpu : gpus) {
     if (gpu.name == name) return describe(gpu);
-    choices += ", " + std::string(gpu.name);
   }
-  throw InputError("unknown topology " + quote(name) + "; choose from " + choices);
+  throw InputError("unknown topology " + quote(name) + choose_from(topology_names()));
 }
 
 }  // namespace memplan
