@@ -114,7 +114,8 @@ struct SimulatedDevice {
   /// The pipeline stage, and the names of its layers. Empty for a graph that names its devices.
   std::optional<int> stage{};
   std::vector<std::string> layers{};
-  /// Replicas run in step. Only the first has `peak_tensors`, `events` and `memory`.
+  /// An earlier device that does just the same, and alone has `peak_tensors`, `events` and
+  /// `memory`.
   std::optional<int> replica_of{};
 
   Bytes initial_bytes = 0;
@@ -179,7 +180,7 @@ struct Simulation {
   std::int64_t microbatch_size = 1;
   double samples_per_second = 0;
 
-  /// The runs of operators that were simulated. Replicas count once.
+  /// The runs of operators that were simulated. A device that is a `replica_of` another adds none.
   std::int64_t simulated_operators = 0;
   /// Of the model's operators, those whose time was measured.
   std::int64_t measured_operators = 0;

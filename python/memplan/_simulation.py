@@ -79,7 +79,7 @@ class SimulatedDevice:
     stage: int | None
     layers: Sequence[str] = field(repr=False)
     replica_of: int | None
-    """Replicas run in step. Only the first has ``peak_tensors``, ``events`` and ``memory``."""
+    """An earlier, equal device, which alone has ``peak_tensors``, ``events`` and ``memory``."""
     initial_bytes: int
     peak_bytes: int
     arena_bytes: int | None

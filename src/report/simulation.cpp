@@ -66,13 +66,12 @@ std::vector<const SimulatedDevice*> shown_devices(const Simulation& simulation,
 }
 
 void add_devices(Page& page, const Simulation& simulation) {
-  const int replicas = simulation.parallelism ? simulation.parallelism->data_parallel : 1;
+  const std::map<int, std::string> ids = replica_ids(simulation);
   std::size_t left_out = 0;
   std::vector<Row> totals;
   std::vector<Row> splits;
   for (const SimulatedDevice* it : shown_devices(simulation, left_out)) {
-    const std::string id =
-        replicas > 1 ? fmt::format("{}-{}", it->id, it->id + replicas - 1) : std::to_string(it->id);
+    const std::string id = brief(ids.at(it->id));
     totals.push_back({id, it->layers.empty() ? "-" : std::to_string(it->layers.size()),
                       format_size(it->peak_bytes), size_or(it->arena_bytes, "not planned"),
                       size_or(it->overhead_bytes, "unknown"), format_seconds(it->busy_seconds),
@@ -141,6 +140,20 @@ void add_notes(Page& page, const std::vector<std::string>& notes) {
 }
 
 }  // namespace
+
+std::map<int, std::string> replica_ids(const Simulation& simulation) {
+  std::map<int, std::string> lists;
+  const auto first_of = [](const SimulatedDevice& it) { return it.replica_of.value_or(it.id); };
+  for (auto run = simulation.devices.begin(); run != simulation.devices.end();) {
+    const auto end = std::find_if(run, simulation.devices.end(),
+                                  [&](const auto& it) { return first_of(it) != first_of(*run); });
+    std::string& list = lists[first_of(*run)];
+    list += fmt::format("{}{}", list.empty() ? "" : ",", run->id);
+    if (end - run > 1) list += fmt::format("-{}", std::prev(end)->id);
+    run = end;
+  }
+  return lists;
+}
 
 bool is_trace(const std::filesystem::path& path) {
   return io::lowercase(path.filename().string()).ends_with(".trace.json");

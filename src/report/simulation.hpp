@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 
 #include "memplan/sweep.hpp"
@@ -14,6 +15,9 @@ void summarize(Page& page, const Sweep& sweep);
 /// Adds what must be seen even beside a JSON document: a misfit, and operators with no cost model.
 void add_warnings(Page& page, const Simulation& simulation);
 void add_warnings(Page& page, const Sweep& sweep);
+
+/// For each device that is no replica of another: its id and its replicas', such as "0-2,5".
+[[nodiscard]] std::map<int, std::string> replica_ids(const Simulation& simulation);
 
 [[nodiscard]] bool is_trace(const std::filesystem::path& path);
 

@@ -8,6 +8,7 @@
 
 #include "io/json.hpp"
 #include "memplan/io.hpp"
+#include "report/simulation.hpp"
 
 namespace memplan {
 namespace {
@@ -21,7 +22,8 @@ std::string microseconds(double whole_nanoseconds) {
 
 class Trace {
  public:
-  Trace(const Simulation& simulation, JsonWriter& json) : simulation_(simulation), json_(json) {}
+  Trace(const Simulation& simulation, JsonWriter& json)
+      : simulation_(simulation), ids_(report::replica_ids(simulation)), json_(json) {}
 
   void add(const SimulatedDevice& device) {
     if (device.replica_of) return;
@@ -39,10 +41,8 @@ class Trace {
 
  private:
   [[nodiscard]] std::string title(const SimulatedDevice& device) const {
-    const int replicas = simulation_.parallelism ? simulation_.parallelism->data_parallel : 1;
-    std::string text = replicas > 1
-                           ? fmt::format("devices {} to {}", device.id, device.id + replicas - 1)
-                           : fmt::format("device {}", device.id);
+    const std::string& ids = ids_.at(device.id);
+    const std::string text = (ids == std::to_string(device.id) ? "device " : "devices ") + ids;
     return device.stage ? fmt::format("{} (stage {})", text, *device.stage) : text;
   }
 
@@ -116,6 +116,7 @@ class Trace {
   }
 
   const Simulation& simulation_;
+  std::map<int, std::string> ids_;
   JsonWriter& json_;
   int process_ = 0;
 };

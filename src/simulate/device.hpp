@@ -85,6 +85,8 @@ class Device {
 
   Device(int id, bool communication_stream) : id_(id), two_streams_(communication_stream) {}
 
+  /// A copy of a device can go on as another that has done the same so far.
+  void become(int id) { id_ = id; }
   void reserve(std::size_t steps, std::size_t uses, std::size_t values);
   ValueId add(const Value& value);
   void keep(ValueId id) { values_[id].kept = true; }

@@ -51,6 +51,8 @@ struct ModelValue : Value {
   int device = 0;
   /// Each microbatch has its own. Any other resident value serves them all.
   bool is_input = false;
+
+  [[nodiscard]] bool is_shared() const { return resident && !is_input; }
 };
 
 class Model {

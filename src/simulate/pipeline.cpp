@@ -103,10 +103,7 @@ class Script {
 class Pipeline {
  public:
   Pipeline(const Model& model, const Layers& layers, const Spread& spread, Labels& labels)
-      : model_(model),
-        spread_(spread),
-        labels_(labels),
-        stages_(cut(model, layers, spread.parallelism, spread.runtime)) {
+      : model_(model), spread_(spread), labels_(labels), stages_(cut(model, layers, spread)) {
     for (const Stage& stage : stages_) {
       const auto position = static_cast<int>(lanes_.size());
       lanes_.push_back({Worker(stage, position, spread, model.costs, labels),
@@ -132,11 +129,7 @@ class Pipeline {
     }
     sum_tied_gradients();
     PipelineRun result;
-    for (Lane& lane : lanes_) {
-      lane.worker.optimize();
-      result.devices.push_back(std::move(lane.worker.device()));
-      result.peak_microbatches.push_back(lane.script.peak_microbatches);
-    }
+    for (std::size_t stage = 0; stage < lanes_.size(); ++stage) optimize(stage, result);
     return result;
   }
 
@@ -245,6 +238,27 @@ class Pipeline {
         worker->device().transfer(label, no_microbatch, start, seconds, uses_);
       }
     }
+  }
+
+  /// Uses up the stage's worker.
+  void optimize(std::size_t stage, PipelineRun& result) {
+    Lane& lane = lanes_[stage];
+    const std::vector<Stage::Update>& updates = stages_[stage].updates;
+    std::deque<Worker> workers(updates.size() - 1, lane.worker);
+    workers.push_back(std::move(lane.worker));
+    double updated = 0;
+    for (std::size_t i = 0; i < updates.size(); ++i) {
+      workers[i].optimize(updates[i]);
+      updated = std::max(updated, workers[i].device().ready());
+    }
+    for (std::size_t i = 0; i < updates.size(); ++i) {
+      workers[i].exchange_weights(updated);
+      result.devices.push_back(std::move(workers[i].device()));
+      PipelineRun::Group group{static_cast<int>(stage), lane.script.peak_microbatches};
+      for (const int replica : updates[i].replicas) group.ids.push_back(device_of(stage, replica));
+      result.groups.push_back(std::move(group));
+    }
+    result.overstates_shares |= stages_[stage].overstates_shares;
   }
 
   const Model& model_;

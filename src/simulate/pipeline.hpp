@@ -13,9 +13,18 @@
 namespace memplan::sim {
 
 struct PipelineRun {
-  /// The first replica of each stage.
+  /// Replicas of one stage that do just the same.
+  struct Group {
+    int stage = 0;
+    int peak_microbatches = 1;
+    /// In order.
+    std::vector<int> ids{};
+  };
+
+  std::vector<Group> groups;
+  /// The first of each group, in order of id.
   std::vector<Device> devices;
-  std::vector<int> peak_microbatches;
+  bool overstates_shares = false;
 };
 
 /// Throws InputError for a missing link.

@@ -45,23 +45,29 @@ void choose_cuts(const Layers& layers, Parallelism& parallelism) {
   }
 }
 
-/// Lists the other replicas of each stage after its first.
-void add_replicas(const Layers& layers, Simulation& result) {
-  std::vector<SimulatedDevice> all;
-  auto name = layers.names.begin();
-  for (SimulatedDevice& first : result.devices) {
-    const auto end =
-        name + result.parallelism->stage_layers[static_cast<std::size_t>(*first.stage)];
-    first.layers.assign(std::exchange(name, end), end);
+/// Names each stage's layers, and lists the other replicas of each group beside its first.
+void add_replicas(const Layers& layers, const std::vector<PipelineRun::Group>& groups,
+                  Simulation& result) {
+  const Parallelism& parallelism = *result.parallelism;
+  std::vector<int> edges(parallelism.stage_layers.size() + 1);
+  std::partial_sum(parallelism.stage_layers.begin(), parallelism.stage_layers.end(),
+                   edges.begin() + 1);
+  std::vector<SimulatedDevice> all(static_cast<std::size_t>(parallelism.data_parallel) *
+                                   parallelism.stage_layers.size());
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    SimulatedDevice& first = result.devices[i];
+    const auto stage = static_cast<std::size_t>(groups[i].stage);
+    first.layers.assign(layers.names.begin() + edges[stage],
+                        layers.names.begin() + edges[stage + 1]);
     auto details = std::tuple(std::exchange(first.peak_tensors, {}),
                               std::exchange(first.events, {}), std::exchange(first.memory, {}));
-    SimulatedDevice& kept = all.emplace_back(first);
-    std::tie(kept.peak_tensors, kept.events, kept.memory) = std::move(details);
-    first.replica_of = first.id;
-    for (int replica = 1; replica < result.parallelism->data_parallel; ++replica) {
-      ++first.id;
-      all.push_back(first);
+    for (const int id : groups[i].ids) {
+      SimulatedDevice& replica = all[static_cast<std::size_t>(id)] = first;
+      replica.id = id;
+      if (id != first.id) replica.replica_of = first.id;
     }
+    SimulatedDevice& kept = all[static_cast<std::size_t>(first.id)];
+    std::tie(kept.peak_tensors, kept.events, kept.memory) = std::move(details);
   }
   result.devices = std::move(all);
 }
@@ -83,15 +89,16 @@ void note_unused_costs(const Model& model, const std::vector<Cost>& costs,
   notes.push_back("No operator takes the cost named " + quote(*unused.begin()) + more + ".");
 }
 
-void note_spread(const Model& model, const Parallelism& parallelism, Runtime runtime,
+void note_spread(const Model& model, const Spread& spread, const PipelineRun& pipeline,
                  std::vector<std::string>& notes) {
-  if (runtime != Runtime::pytorch) return;
-  if (parallelism.data_parallel > 1 && parallelism.shard == Shard::optimizer) {
+  const Parallelism& parallelism = spread.parallelism;
+  if (pipeline.overstates_shares) {
     notes.emplace_back(
-        "ZeroRedundancyOptimizer deals out whole weights, so shares differ: every "
-        "replica is given the largest.");
+        "The replicas' shares of the optimizer differ in too many ways to simulate each, so some "
+        "replicas are given their stage's largest.");
   }
-  if (model.trains && parallelism.schedule == Schedule::one_f_one_b &&
+  if (spread.runtime == Runtime::pytorch && model.trains &&
+      parallelism.schedule == Schedule::one_f_one_b &&
       parallelism.microbatches < parallelism.stages) {
     notes.emplace_back("PyTorch's Schedule1F1B refuses fewer microbatches than stages.");
   }
@@ -224,15 +231,20 @@ Simulation Session::run(const Model& model, const Layers* layers, Parallelism pa
   choose_cuts(*layers, parallelism);
   costs_.require_device(devices - 1);
   result.parallelism = parallelism;
-  note_spread(model, parallelism, runtime(model), result.notes);
-  const PipelineRun pipeline = run_pipeline(
-      model, *layers, {parallelism, runtime(model), options.communication_stream}, labels);
+  // Each kind of share repeats its stage. The bound is the same with no timeline, so that a sweep
+  // agrees with a simulation.
+  const std::int64_t most_shares =
+      std::max<std::int64_t>(1, max_timeline_steps / std::max<std::int64_t>(1, steps));
+  const Spread spread{parallelism, runtime(model), options.communication_stream,
+                      static_cast<std::size_t>(most_shares)};
+  const PipelineRun pipeline = run_pipeline(model, *layers, spread, labels);
+  note_spread(model, spread, pipeline, result.notes);
   measure(pipeline.devices, labels, explain, result);
-  for (std::size_t stage = 0; stage < result.devices.size(); ++stage) {
-    result.devices[stage].stage = static_cast<int>(stage);
-    result.devices[stage].peak_microbatches = pipeline.peak_microbatches[stage];
+  for (std::size_t i = 0; i < pipeline.groups.size(); ++i) {
+    result.devices[i].stage = pipeline.groups[i].stage;
+    result.devices[i].peak_microbatches = pipeline.groups[i].peak_microbatches;
   }
-  if (explain) add_replicas(*layers, result);
+  if (explain) add_replicas(*layers, pipeline.groups, result);
   return result;
 }
 

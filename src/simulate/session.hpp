@@ -46,7 +46,7 @@ class Session {
                                             std::optional<std::int64_t> microbatch_size) const;
 
   /// The numbers of stages and microbatches must be set. `layers` may be null. Without `explain`,
-  /// the result has only the figures of each stage's first replica.
+  /// the result has only the figures of the devices that are no `replica_of` another.
   [[nodiscard]] Simulation run(const Model& model, const Layers* layers, Parallelism parallelism,
                                std::int64_t microbatch_size, bool explain) const;
 

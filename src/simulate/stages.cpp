@@ -4,18 +4,17 @@
 #include <set>
 
 #include "core/containers.hpp"
+#include "simulate/updates.hpp"
 
 namespace memplan::sim {
 namespace {
 
 constexpr auto forward = static_cast<std::size_t>(Phase::forward);
 constexpr auto backward = static_cast<std::size_t>(Phase::backward);
-constexpr auto optimizer = static_cast<std::size_t>(Phase::optimizer);
 
 /// A stage under construction, with the slots of the model's values.
 struct Draft : Stage {
-  std::unordered_map<ValueId, Slot> shared_slots;
-  std::unordered_map<ValueId, Slot> local_slots;
+  Slots slots;
   /// The layer that holds each weight.
   std::unordered_map<ValueId, std::uint32_t> holders;
   /// By the whole gradient.
@@ -26,16 +25,15 @@ struct Draft : Stage {
 
 class Cutter {
  public:
-  Cutter(const Model& model, const Layers& layers, const Parallelism& parallelism, Runtime runtime)
+  Cutter(const Model& model, const Layers& layers, const Spread& spread)
       : model_(model),
         layers_(layers),
-        replicas_(parallelism.shard == Shard::none ? 1 : parallelism.data_parallel),
-        whole_weights_(parallelism.shard == Shard::optimizer && runtime == Runtime::pytorch),
-        drafts_(parallelism.stage_layers.size()),
+        updater_(model, layers, spread),
+        drafts_(spread.parallelism.stage_layers.size()),
         made_on_(model.program.tensors.size()),
         made_by_loss_(model.program.tensors.size()) {
     for (std::size_t stage = 0; stage < drafts_.size(); ++stage) {
-      for (int i = 0; i < parallelism.stage_layers[stage]; ++i) {
+      for (int i = 0; i < spread.parallelism.stage_layers[stage]; ++i) {
         drafts_[stage].layers.push_back({.name = layers.names[places_.size()]});
         places_.push_back({stage, static_cast<std::uint32_t>(i)});
       }
@@ -43,19 +41,16 @@ class Cutter {
   }
 
   std::vector<Stage> run() && {
-    std::vector<TaskId> updates;
     for (const TaskId id : model_.tasks.ids()) {
-      if (model_.tasks[id].phase == Phase::optimizer) {
-        updates.push_back(id);
-      } else {
-        add_work(id);
-      }
+      if (model_.tasks[id].phase != Phase::optimizer) add_work(id);
     }
     add_unused();
     std::vector<Stage> stages;
     for (Draft& draft : drafts_) {
       list_gradients(draft);
-      add_optimizer(draft, updates);
+      std::set<ValueId> weights;
+      for (const auto& entry : draft.holders) weights.insert(entry.first);
+      updater_.add_updates(draft, draft.slots, weights);
       stages.push_back(std::move(static_cast<Stage&>(draft)));
     }
     return stages;
@@ -67,10 +62,6 @@ class Cutter {
     std::uint32_t layer;
   };
 
-  [[nodiscard]] bool is_shared(ValueId id) const {
-    return model_.values[id].resident && !model_.values[id].is_input;
-  }
-
   static Slot slot_in(std::vector<Value>& values, std::unordered_map<ValueId, Slot>& slots,
                       ValueId id, const Value& value) {
     const auto [entry, is_new] = slots.try_emplace(id, static_cast<Slot>(values.size()));
@@ -79,11 +70,11 @@ class Cutter {
   }
 
   Slot local_slot(Draft& draft, ValueId id) const {
-    return slot_in(draft.local, draft.local_slots, id, model_.values[id]);
+    return slot_in(draft.local, draft.slots.local, id, model_.values[id]);
   }
 
   Slot shared_slot(Draft& draft, ValueId id, std::uint32_t layer) const {
-    const Slot slot = slot_in(draft.shared, draft.shared_slots, id, model_.values[id]);
+    const Slot slot = slot_in(draft.shared, draft.slots.shared, id, model_.values[id]);
     if (model_.values[id].category != Category::weights) return slot;
     const auto [holder, is_new] = draft.holders.try_emplace(id, layer);
     if (is_new) {
@@ -105,7 +96,7 @@ class Cutter {
     for (const Operand& operand : model_.operands(id)) {
       if (task.releases) {
         add_if_local(draft, operand);
-      } else if (is_shared(operand.value)) {
+      } else if (model_.values[operand.value].is_shared()) {
         draft.operands.push_back({shared_slot(draft, operand.value, layer), false, operand.writes});
       } else if (const std::optional<ValueId> gradient = layers_.gradient_of[operand.value];
                  gradient && task.phase == Phase::backward) {
@@ -125,8 +116,8 @@ class Cutter {
   }
 
   static bool add_if_local(Draft& draft, const Operand& operand) {
-    const auto found = draft.local_slots.find(operand.value);
-    if (found == draft.local_slots.end()) return false;
+    const auto found = draft.slots.local.find(operand.value);
+    if (found == draft.slots.local.end()) return false;
     draft.operands.push_back({found->second, true, operand.writes});
     return true;
   }
@@ -159,7 +150,7 @@ class Cutter {
   void pass_on(const Operand& operand, std::size_t direction, Draft& sender,
                Draft& receiver) const {
     const Bytes size = model_.program.tensors[operand.tensor].size;
-    const bool is_copy = !receiver.local_slots.contains(operand.value);
+    const bool is_copy = !receiver.slots.local.contains(operand.value);
     const Slot slot = local_slot(receiver, operand.value);
     Stage::Message& sent = sender.sends[direction];
     const auto [position, is_new] =
@@ -186,7 +177,7 @@ class Cutter {
       const bool is_used =
           !value.resident || is_state ||
           std::any_of(drafts_.begin(), drafts_.end(), [&](const Draft& draft) {
-            return draft.shared_slots.contains(id) || draft.local_slots.contains(id);
+            return draft.slots.shared.contains(id) || draft.slots.local.contains(id);
           });
       if (is_used) continue;
       if (value.is_input) {
@@ -199,7 +190,7 @@ class Cutter {
 
   void list_gradients(Draft& draft) const {
     for (auto [whole, gradient] : draft.terms) {
-      gradient.shared = slot_in(draft.shared, draft.shared_slots, whole, model_.values[whole]);
+      gradient.shared = slot_in(draft.shared, draft.slots.shared, whole, model_.values[whole]);
       if (const auto holder = draft.holders.find(layers_.weight_of[whole].value_or(whole));
           holder != draft.holders.end()) {
         gradient.layer = holder->second;
@@ -217,83 +208,9 @@ class Cutter {
     }
   }
 
-  /// The weights that this replica updates. ZeroRedundancyOptimizer deals them out whole, largest
-  /// first, each to the replica that has least; this is the share of the one that ends with most.
-  [[nodiscard]] std::set<ValueId> updated_weights(const Draft& draft) const {
-    std::set<ValueId> all;
-    for (const auto& entry : draft.holders) all.insert(entry.first);
-    if (!whole_weights_) return all;
-    std::vector<ValueId> trained;
-    for (const Stage::Gradient& gradient : draft.gradients) {
-      if (layers_.weight_of[gradient.whole]) trained.push_back(*layers_.weight_of[gradient.whole]);
-    }
-    std::sort(trained.begin(), trained.end(), [&](ValueId a, ValueId b) {
-      return std::pair(-model_.values[a].size, a) < std::pair(-model_.values[b].size, b);
-    });
-    std::vector<std::pair<Bytes, std::set<ValueId>>> shares(static_cast<std::size_t>(replicas_));
-    const auto smaller = [](const auto& a, const auto& b) { return a.first < b.first; };
-    for (const ValueId weight : trained) {
-      auto& least = *std::min_element(shares.begin(), shares.end(), smaller);
-      least.first += model_.values[weight].size;
-      least.second.insert(weight);
-    }
-    return std::max_element(shares.begin(), shares.end(), smaller)->second;
-  }
-
-  /// Each operator runs on the operands whose weights are updated here, and takes that share of its
-  /// time. One that belongs to no weight runs everywhere.
-  void add_optimizer(Draft& draft, const std::vector<TaskId>& updates) const {
-    const std::set<ValueId> weights = updated_weights(draft);
-    const int pieces = whole_weights_ ? 1 : replicas_;
-    const auto slot_of = [&](ValueId id) {
-      Value value = model_.values[id];
-      if (layers_.weight_of[id]) value.size = shard_of(value.size, pieces);
-      if (pieces > 1) value.group = no_group;
-      return slot_in(draft.shared, draft.shared_slots, id, value);
-    };
-    for (const ValueId id : model_.values.ids()) {
-      if (model_.values[id].category == Category::optimizer_state &&
-          weights.contains(layers_.weight_of[id].value_or(id))) {
-        slot_of(id);
-      }
-    }
-    for (const TaskId id : updates) {
-      const Task& task = model_.tasks[id];
-      const auto begin = static_cast<std::uint32_t>(draft.operands.size());
-      // Each counts one more than its bytes, so that an empty weight's operators still run.
-      double all = 0;
-      double here = 0;
-      for (const Operand& operand : model_.operands(id)) {
-        const std::optional<ValueId> weight = layers_.weight_of[operand.value];
-        const bool is_known = draft.shared_slots.contains(operand.value);
-        const double bytes =
-            weight ? static_cast<double>(model_.values[operand.value].size + 1) : 0;
-        all += bytes;
-        if (weight && !weights.contains(*weight) && !(task.releases && is_known)) continue;
-        here += bytes;
-        if (is_known || (!task.releases && (operand.defines || is_shared(operand.value)))) {
-          draft.operands.push_back({slot_of(operand.value), false, operand.writes});
-        } else {
-          add_if_local(draft, operand);
-        }
-      }
-      if (all > 0 && here == 0 && !task.releases) {
-        draft.operands.resize(begin);
-        continue;
-      }
-      const double launch = std::min(task.seconds, model_.costs.topology().launch_seconds);
-      const double share = all > 0 ? here / all / pieces : 1;
-      draft.work[optimizer].push_back(
-          {static_cast<LabelId>(id), launch + (task.seconds - launch) * share, begin,
-           static_cast<std::uint32_t>(draft.operands.size()), 0, task.releases});
-    }
-  }
-
   const Model& model_;
   const Layers& layers_;
-  /// How many replicas share the optimizer's work.
-  int replicas_;
-  bool whole_weights_;
+  Updater updater_;
   std::vector<Draft> drafts_;
   /// By layer.
   std::vector<Place> places_;
@@ -305,9 +222,8 @@ class Cutter {
 
 }  // namespace
 
-std::vector<Stage> cut(const Model& model, const Layers& layers, const Parallelism& parallelism,
-                       Runtime runtime) {
-  return Cutter(model, layers, parallelism, runtime).run();
+std::vector<Stage> cut(const Model& model, const Layers& layers, const Spread& spread) {
+  return Cutter(model, layers, spread).run();
 }
 
 }  // namespace memplan::sim

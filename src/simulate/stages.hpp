@@ -16,6 +16,15 @@ namespace memplan::sim {
 
 using Slot = std::uint32_t;
 
+struct Spread {
+  /// With every field set.
+  Parallelism parallelism;
+  Runtime runtime;
+  bool communication_stream;
+  /// The most updates that a stage may have.
+  std::size_t most_shares;
+};
+
 struct Stage {
   struct Operand {
     Slot slot = 0;
@@ -64,13 +73,22 @@ struct Stage {
     std::vector<Bytes> sizes{};
   };
 
+  /// The optimizer's step, on the replicas that have one kind of share in it.
+  struct Update {
+    /// In order.
+    std::vector<int> replicas{};
+    /// Its state and temporaries, whose slots follow the stage's shared ones.
+    std::vector<Value> shared{};
+    std::vector<Operand> operands{};
+    std::vector<Work> work{};
+  };
+
   /// The values that serve the whole step, and those that each microbatch has.
   std::vector<Value> shared;
   std::vector<Value> local;
   std::vector<Operand> operands;
-  /// By Phase.
-  std::array<std::vector<Work>, 3> work;
   /// By Phase, forward and backward.
+  std::array<std::vector<Work>, 2> work;
   std::array<Message, 2> sends;
   std::array<Message, 2> receives;
   /// The model's results that the loss reads, in local slots.
@@ -78,11 +96,14 @@ struct Stage {
   /// In the order in which they are completed.
   std::vector<Gradient> gradients;
   std::vector<Layer> layers;
+  /// At least one, in the order of their first replicas.
+  std::vector<Update> updates;
+  /// There were too many kinds of share, so some replicas were given the largest.
+  bool overstates_shares = false;
 };
 
-/// Every field of `parallelism` must be set. Optimizer state and work are those of one replica.
 [[nodiscard]] std::vector<Stage> cut(const Model& model, const Layers& layers,
-                                     const Parallelism& parallelism, Runtime runtime);
+                                     const Spread& spread);
 
 /// One of `parts` equal pieces, padded.
 [[nodiscard]] inline Bytes shard_of(Bytes bytes, int parts) { return (bytes + parts - 1) / parts; }

@@ -1,5 +1,6 @@
 #include "simulate/worker.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 namespace memplan::sim {
@@ -35,21 +36,26 @@ Worker::Worker(const Stage& stage, int position, const Spread& spread, const Cos
       units_(stage.layers.size()) {
   const auto count = static_cast<std::size_t>(microbatches_);
   const std::size_t added = 2 * stage.gradients.size() + 8 * stage.layers.size() + 4;
+  const Stage::Update& update = stage.updates.back();
   device_.reserve(
-      count * (stage.work[0].size() + stage.work[1].size() + added) + stage.work[2].size(),
-      count * (stage.operands.size() + 2 * added),
-      count * (stage.local.size() + added) + stage.shared.size());
-  add_shared_values();
+      count * (stage.work[0].size() + stage.work[1].size() + added) + update.work.size(),
+      count * (stage.operands.size() + 2 * added) + update.operands.size(),
+      count * (stage.local.size() + added) + stage.shared.size() + update.shared.size());
+  add_shared(stage.shared);
+  if (shards_weights_) add_weight_shards();
   add_local_values();
   if (replicas_.devices > 1 && !shards_gradients_) add_buckets();
 }
 
-void Worker::add_shared_values() {
-  for (Value value : stage_.shared) {
+void Worker::add_shared(const std::vector<Value>& values) {
+  for (Value value : values) {
     if (shards_weights_ && value.category == Category::weights) value.resident = false;
     shared_.push_back(device_.add(value));
   }
-  for (std::size_t i = 0; shards_weights_ && i < units_.size(); ++i) {
+}
+
+void Worker::add_weight_shards() {
+  for (std::size_t i = 0; i < units_.size(); ++i) {
     const Stage::Layer& layer = stage_.layers[i];
     units_[i].weight_shard =
         add(layer.name, "weight_shard", shard_of(layer.weight_bytes, replicas_.devices),
@@ -119,7 +125,7 @@ void Worker::run(Phase pass, int microbatch) {
       layer = inside;
       if (layer) enter(*layer);
     }
-    execute(work[i], microbatch, microbatch);
+    execute(work[i], stage_.operands, microbatch, microbatch);
     for (; gradient < stage_.gradients.size() && stage_.gradients[gradient].after == i;
          ++gradient) {
       complete(gradient);
@@ -138,10 +144,11 @@ void Worker::run(Phase pass, int microbatch) {
   }
 }
 
-void Worker::execute(const Stage::Work& work, int values_of, int microbatch) {
+void Worker::execute(const Stage::Work& work, std::span<const Stage::Operand> operands,
+                     int values_of, int microbatch) {
   uses_.clear();
   for (std::uint32_t i = work.operands_begin; i < work.operands_end; ++i) {
-    const Stage::Operand& operand = stage_.operands[i];
+    const Stage::Operand& operand = operands[i];
     uses_.push_back({operand.is_local ? local(operand.slot, values_of) : shared_[operand.slot],
                      operand.writes});
   }
@@ -159,10 +166,12 @@ void Worker::compute(std::string_view subject, std::string_view type, Bytes byte
                   uses_);
 }
 
-void Worker::communicate(std::string_view subject, Collective collective, Bytes bytes) {
+void Worker::communicate(std::string_view subject, Collective collective, Bytes bytes,
+                         double earliest) {
   device_.transfer(labels_.add_op(subject, type_name(collective), communication_phase),
-                   microbatches_ > 1 ? microbatch_ : no_microbatch, device_.ready(),
-                   costs_.around(collective, replicas_, bytes), uses_);
+                   microbatches_ > 1 ? microbatch_ : no_microbatch,
+                   std::max(earliest, device_.ready()), costs_.around(collective, replicas_, bytes),
+                   uses_);
 }
 
 void Worker::enter(std::uint32_t layer) {
@@ -294,19 +303,26 @@ void Worker::finish_gradients() {
   }
 }
 
-void Worker::optimize() {
+void Worker::optimize(const Stage::Update& update) {
   phase_ = Phase::optimizer;
-  const std::vector<Stage::Work>& updates = stage_.work[static_cast<std::size_t>(phase_)];
-  for (const Stage::Work& work : updates) execute(work, microbatches_ - 1, no_microbatch);
+  device_.become(device_.id() + update.replicas.front());
+  add_shared(update.shared);
+  for (const Stage::Work& work : update.work)
+    execute(work, update.operands, microbatches_ - 1, no_microbatch);
+}
 
+void Worker::exchange_weights(double start) {
   // Each replica has updated only its own part of the weights that all of them hold.
   const bool updates_part = replicas_.devices > 1 && spread_.parallelism.shard != Shard::none;
-  if (updates.empty() || !updates_part || shards_weights_) return;
+  const auto is_idle = [](const Stage::Update& update) { return update.work.empty(); };
+  if (!updates_part || shards_weights_ ||
+      std::all_of(stage_.updates.begin(), stage_.updates.end(), is_idle))
+    return;
   for (const Stage::Layer& layer : stage_.layers) {
     if (layer.gradients.empty()) continue;
     uses_.clear();
     for (const Slot slot : layer.weights) uses_.push_back({shared_[slot], true});
-    communicate(layer.name, Collective::all_gather, layer.weight_bytes);
+    communicate(layer.name, Collective::all_gather, layer.weight_bytes, start);
   }
 }
 

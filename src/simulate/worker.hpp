@@ -1,8 +1,9 @@
 // Runs one stage's passes on one device, and keeps it in step with the stage's other replicas.
 //
-// Replicas do the same work at the same times, so one stands for all, and a collective among them
-// is a step of the right length on this device alone. Under Runtime::pytorch the buffers are those
-// of DistributedDataParallel, ZeroRedundancyOptimizer and fully_shard, with each layer as a unit.
+// Until the optimizer's step, replicas do the same work at the same times, so one stands for all,
+// and a collective among them is a step of the right length on this device alone. Under
+// Runtime::pytorch the buffers are those of DistributedDataParallel, ZeroRedundancyOptimizer and
+// fully_shard, with each layer as a unit.
 
 #pragma once
 
@@ -14,13 +15,6 @@
 #include "simulate/stages.hpp"
 
 namespace memplan::sim {
-
-struct Spread {
-  /// With every field set.
-  Parallelism parallelism;
-  Runtime runtime;
-  bool communication_stream;
-};
 
 class Worker {
  public:
@@ -40,7 +34,10 @@ class Worker {
   void run(Phase pass, int microbatch);
   /// After the last backward pass: completes the gradients' sums over the replicas.
   void finish_gradients();
-  void optimize();
+  /// Goes on as the update's first replica. For several updates, copy the worker first.
+  void optimize(const Stage::Update& update);
+  /// Passes the updated weights round, once the slowest replica is ready at `start`.
+  void exchange_weights(double start);
 
  private:
   /// A layer's sharded weights and gradients.
@@ -60,7 +57,8 @@ class Worker {
     std::optional<ValueId> buffer;
   };
 
-  void add_shared_values();
+  void add_shared(const std::vector<Value>& values);
+  void add_weight_shards();
   void add_local_values();
   void add_buckets();
   ValueId add(std::string_view subject, std::string_view type, Bytes size, Category category,
@@ -70,10 +68,12 @@ class Worker {
     return stage_.local[gradient.local].size;
   }
 
-  void execute(const Stage::Work& work, int values_of, int microbatch);
+  void execute(const Stage::Work& work, std::span<const Stage::Operand> operands, int values_of,
+               int microbatch);
   /// These take their operands from `uses_`.
   void compute(std::string_view subject, std::string_view type, Bytes bytes);
-  void communicate(std::string_view subject, Collective collective, Bytes bytes);
+  void communicate(std::string_view subject, Collective collective, Bytes bytes,
+                   double earliest = 0);
 
   void enter(std::uint32_t layer);
   void leave(std::uint32_t layer);

@@ -229,7 +229,7 @@ function simulationPage(simulation) {
           capacity !== null && sizeTile('Capacity', capacity),
           tile('Devices', `${simulation.devices.length}`, simulation.topology));
   const replicas = devices.length < simulation.devices.length ?
-      ' Replicas run in step, so one of each stage is drawn.' :
+      ' Replicas that do just the same are drawn once.' :
       '';
   const charts =
       box('card', box('bar', element('h2', {}, 'Timeline'), legend(Object.entries(PHASE_COLORS))),

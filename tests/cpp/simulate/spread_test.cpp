@@ -186,8 +186,9 @@ TEST(Spread, KeepsItsBooksInEveryConfiguration) {
     const Simulation result = simulate(graph, parallelism, options, {}, {.effort = 0});
     std::size_t passes = 0;
     for (const SimulatedDevice& device : result.devices) {
+      const auto equal = static_cast<std::size_t>(device.replica_of.value_or(device.id));
+      passes += events_of(result, equal, "LayerGradient").size();
       if (device.replica_of) continue;
-      passes += events_of(result, static_cast<std::size_t>(device.id), "LayerGradient").size();
       Bytes most = 0;
       for (const Event& event : device.events) most = std::max(most, event.during_bytes);
       EXPECT_EQ(most, device.peak_bytes) << seed;
@@ -195,7 +196,7 @@ TEST(Spread, KeepsItsBooksInEveryConfiguration) {
       EXPECT_GE(device.arena_bytes, device.peak_bytes) << seed;
       EXPECT_EQ(device.memory.back().split.total(), device.initial_bytes) << seed;
     }
-    EXPECT_EQ(passes, 5U * static_cast<std::size_t>(*parallelism.microbatches)) << seed;
+    EXPECT_EQ(passes, 5 * parallelism.data_parallel * *parallelism.microbatches) << seed;
   }
 }
 

@@ -73,3 +73,14 @@ def test_calibration_leaves_the_module_as_it_was():
     assert "float32[8] float32[4,8] float32[8,8]" in [cost.operands for cost in costs]
     with pytest.raises(TypeError, match="batched"):
         memplan.simulate(module)
+
+
+def test_replicas_with_unequal_shares_of_the_optimizer_are_reported_apart(tmp_path):
+    module = nn.Sequential(*(nn.Linear(8, width, bias=False) for width in (8, 8, 8, 64)))
+    graph = memplan.torch.trace(module, torch.ones(1, 8), training=True)
+    result = memplan.simulate(graph, Parallelism(data_parallel=5, shard="optimizer"))
+    assert [device.replica_of for device in result.devices] == [None, None, 1, 1, None]
+    rows = [line.split()[0] for line in str(result).splitlines() if "unknown  " in line]
+    assert rows == ["0", "1-3", "4"]
+    result.save(tmp_path / "run.trace.json")
+    assert "devices 1-3 (stage 0)" in (tmp_path / "run.trace.json").read_text()

@@ -19,6 +19,7 @@ CASES += [
     runs.Case("transformer", Parallelism(data_parallel=2, stages=2, microbatches=4)),
     runs.Case("transformer", Parallelism(data_parallel=4, shard="weights")),
     runs.Case("mlp", Parallelism(data_parallel=2, stages=2, microbatches=4, shard="weights")),
+    runs.Case("mlp", Parallelism(data_parallel=2, stages=2, microbatches=4, shard="optimizer")),
 ]
 
 
@@ -32,6 +33,12 @@ def groups():
 def test_each_ranks_peak_is_within_5_percent(groups, case):
     predicted = [device.peak_bytes for device in case.simulate().devices]
     assert predicted == pytest.approx(groups[case.ranks](runs.peak_bytes, case), rel=0.05)
+
+
+def test_a_sharded_optimizer_holds_one_weights_temporary_during_the_next(groups):
+    case = runs.Case("mlp", Parallelism(data_parallel=2, shard="optimizer"), scale=2)
+    predicted = [device.peak_bytes for device in case.simulate().devices]
+    assert predicted == pytest.approx(groups[2](runs.peak_bytes, case), rel=0.01)
 
 
 def test_calibration_measures_every_operator_and_transfer(groups):
