@@ -35,10 +35,8 @@ class Model {
   /// first axis. Unbound, it keeps its stored length, as it does in TFLite Micro.
   explicit Model(std::string file, std::string name = "model", const Dims& dims = {});
 
-  /// For the library's own use.
-  [[nodiscard]] const ModelData& data() const { return *data_; }
-
  private:
+  friend struct ModelData;
   std::shared_ptr<const ModelData> data_;
 };
 

@@ -56,7 +56,7 @@ std::string size_whole_arena(const ModelData& model, Bytes head, Kernels kernels
 
 PlannedModel embed(const Model& model, const Plan& plan, Kernels kernels,
                    const GraphOptions& graph_options) {
-  const ModelData& data = model.data();
+  const ModelData& data = ModelData::of(model);
   require_embeddable(data, graph_options);
   if (const auto faults = verify(model, plan, kernels, graph_options); !faults.empty()) {
     fail(data,

@@ -93,7 +93,7 @@ std::string_view to_string(Certainty certainty) {
 
 ArenaEstimate estimate(const Model& model, Kernels kernels, const GraphOptions& graph_options,
                        const Options& options) {
-  const ModelData& data = model.data();
+  const ModelData& data = ModelData::of(model);
   Lifted lifted = lift(data, {.kernels = kernels});
   const GraphOptions applied = apply_options(data, kernels, graph_options, lifted);
   // The graph may be planned twice, without scratch and with it, so each gets half of a time limit.

@@ -248,7 +248,7 @@ Model::Model(std::string file, std::string name, const Dims& dims)
 }
 
 Graph to_graph(const Model& model, Kernels kernels) {
-  return lift(model.data(), {.kernels = kernels}).graph;
+  return lift(ModelData::of(model), {.kernels = kernels}).graph;
 }
 
 }  // namespace memplan::tflite

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "core/arithmetic.hpp"
-#include "memplan/graph.hpp"
+#include "memplan/tflite.hpp"
 
 namespace memplan::tflite {
 
@@ -124,6 +124,8 @@ struct RootField {
 };
 
 struct ModelData {
+  [[nodiscard]] static const ModelData& of(const Model& model) { return *model.data_; }
+
   std::string file{};
   /// Opens every message about the model.
   std::string name{};

@@ -217,12 +217,12 @@ Plan plan_from(const ModelData& model, Kernels kernels, const GraphOptions& grap
 
 Plan plan(const Model& model, Kernels kernels, const GraphOptions& graph_options,
           const Options& options) {
-  return plan_from(model.data(), kernels, graph_options, options, std::nullopt);
+  return plan_from(ModelData::of(model), kernels, graph_options, options, std::nullopt);
 }
 
 std::vector<Violation> verify(const Model& model, const Plan& plan, Kernels kernels,
                               const GraphOptions& graph_options, Bytes alignment) {
-  const ModelData& data = model.data();
+  const ModelData& data = ModelData::of(model);
   LiftOptions options{.kernels = kernels};
   if (plans_the_head(data, graph_options, alignment)) options.deferred = variable_proxies(data);
   Lifted lifted = lift(data, options);

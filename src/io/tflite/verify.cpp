@@ -126,7 +126,7 @@ std::vector<Violation> replay(const ModelData& model, const Offsets& offsets,
 }  // namespace
 
 Verdict verify(const Model& model, const Target& target) {
-  const ModelData& data = model.data();
+  const ModelData& data = ModelData::of(model);
   const auto stored = stored_plan(data);
   if (!stored) {
     fail(data,

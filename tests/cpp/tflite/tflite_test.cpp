@@ -122,8 +122,8 @@ TEST(Tflite, ACapacityIsHeldAgainstTheRoundedHead) {
 TEST(Tflite, TheStockPlannerTakesTheLargestAndThenTheLatestFirst) {
   const Model model(build({{{4}}, {{4}}, {{8}}, {{4}}},
                           {{relu, {0}, {1}}, {add, {0, 1}, {2}}, {relu, {2}, {3}}}));
-  const Layout layout = lay_out(model.data(), Offsets(4, deferred), Build::reference);
-  EXPECT_THAT(layout.offsets(model.data()), ElementsAre(48, 32, 0, 32));
+  const Layout layout = lay_out(ModelData::of(model), Offsets(4, deferred), Build::reference);
+  EXPECT_THAT(layout.offsets(ModelData::of(model)), ElementsAre(48, 32, 0, 32));
   EXPECT_EQ(layout.head_bytes, 64);
 }
 
