@@ -1,3 +1,5 @@
+import os
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -30,3 +32,19 @@ def cli():
         return subprocess.run(command, capture_output=True, text=True, check=False, **options)
 
     return run
+
+
+@pytest.fixture
+def capped():
+    """Options that hold a command to some address space, and to 30 s of processor time."""
+
+    def options(mebibytes=256):
+        def cap():
+            resource.setrlimit(resource.RLIMIT_AS, (mebibytes << 20,) * 2)
+            resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+
+        # Each thread of NumPy's, and each arena of malloc's, reserves address space.
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"}
+        return {"preexec_fn": cap, "env": environment}
+
+    return options

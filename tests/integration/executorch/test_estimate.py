@@ -4,6 +4,7 @@ import copy
 import json
 import random
 import re
+import struct
 import subprocess
 import sys
 from functools import cache
@@ -17,6 +18,7 @@ from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
 
 import memplan
 from memplan.executorch import estimate
+from memplan.executorch._flatbuffer import Source, Table
 from support import executorch_models as models
 from support import schemas
 from support.executorch_tools import Function, buffer_sizes, compile_with, lower
@@ -152,6 +154,23 @@ def repeat_a_long_list(method):
     method.chains[0].instructions[0].instr_args.args = [len(method.values) - 1] * 3000
 
 
+def add_too_many_dimensions(method):
+    method.values[method.inputs[0]].val.sizes = [1] * 65
+
+
+def repeat_one_value():
+    """A thousand values that are all one long list, which no serializer of ExecuTorch's writes."""
+    values = [schema.EValue(schema.Null())] * 1000 + [schema.EValue(schema.IntList([0] * 10_000))]
+    data = bytearray(edited(lambda method: method.values.extend(values)))
+    source = Source(bytes(data))
+    (method,) = Table(source, source.follow(0)).tables(1)
+    start, count = method.span(2)
+    slots = range(start + 4 * (count - len(values)), start + 4 * count, 4)
+    for slot in slots:
+        struct.pack_into("<I", data, slot, source.follow(slots[-1]) - slot)
+    return data
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
@@ -165,6 +184,12 @@ def repeat_a_long_list(method):
             lambda: edited(lambda m: setattr(m, "non_const_buffer_sizes", [0, 16])),
             "ends outside the buffer of mem_id 1",
         ),
+        (
+            lambda: edited(lambda m: setattr(m, "non_const_buffer_sizes", [0, 2**48 + 1])),
+            f"above {2**48} bytes",
+        ),
+        (lambda: edited(add_too_many_dimensions), "more than 64 dimensions"),
+        (repeat_one_value, "the same data over and over"),
     ],
 )
 def test_a_bad_file_is_named_with_the_cause(data, message, save):

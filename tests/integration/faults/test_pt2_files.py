@@ -63,6 +63,14 @@ def test_a_small_archive_cannot_expand_without_limit(tmp_path, member, compressi
         memplan.torch.read(path)
 
 
+def test_a_graph_that_is_too_large_is_not_read(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model.pt2", "w") as archive:
+        archive.writestr("model/models/model.json", b"{}")
+        archive.infolist()[0].file_size = (1 << 30) + 1
+    with pytest.raises(memplan.InputError, match="limit of 1 GiB"):
+        memplan.torch.read(tmp_path / "model.pt2")
+
+
 def test_huge_shapes_allocate_nothing(members, tmp_path):
     huge = {
         name: contents.replace(b'{"as_int": 3}', b'{"as_int": %d}' % 2**40)

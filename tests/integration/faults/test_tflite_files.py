@@ -3,7 +3,7 @@
 import pytest
 
 import memplan
-from support.tflite_models import Net, options
+from support.tflite_models import Net, add_buffer, options, pack, unpack
 
 
 def doubling_calls(depth):
@@ -26,6 +26,34 @@ def test_calls_cannot_multiply_a_small_file(tmp_path):
     path.write_bytes(doubling_calls(16))
     with pytest.raises(memplan.InputError, match="repeat"):
         memplan.plan(path)
+
+
+def padded(file, size):
+    model = unpack(file)
+    add_buffer(model, bytes(size))
+    return pack(model)
+
+
+def one_tensor(*shape):
+    net = Net()
+    return net.finish(net.op("NEG", [net.input(shape)], net.tensor(shape, "float32")))
+
+
+PAST_A_LIMIT = {
+    "items": ("limit of 4000000 operators", lambda: padded(doubling_calls(20), 8 << 20)),
+    "nesting": ("limit of 64 nested", lambda: doubling_calls(64)),
+    "rank": ("the limit is 64", lambda: one_tensor(*[1] * 65)),
+    "tensor": ("limit of 512 GiB", lambda: one_tensor(1 << 19, 1 << 19)),
+    "arena": ("2 GiB or more", lambda: one_tensor(1 << 28)),
+}
+
+
+@pytest.mark.parametrize(("limit", "file"), PAST_A_LIMIT.values(), ids=PAST_A_LIMIT)
+def test_past_a_limit_the_message_gives_it(cli, capped, tmp_path, limit, file):
+    (tmp_path / "in.tflite").write_bytes(file())
+    result = cli("plan", "in.tflite", "-o", "out.tflite", "--threads", 2, cwd=tmp_path, **capped())
+    assert (result.returncode, limit in result.stderr) == (2, True), result.stderr
+    assert not (tmp_path / "out.tflite").exists()
 
 
 def test_a_dynamic_axis_that_the_kernel_removes_is_not_bound(tmp_path):

@@ -37,6 +37,13 @@ def test_a_file_that_is_too_large_is_not_read(packaged, capped, name, size):
     assert "limit" in packaged("plan", name, status=2, **capped(512)).stderr
 
 
+def stateful_functions(count):
+    def function(at):
+        return {"name": f"f{at}", "tensors": [{"name": f"s{at}", "shape": [1], "role": "state"}]}
+
+    return json.dumps({"functions": [function(at) for at in range(count)]})
+
+
 PAST_A_LIMIT = {
     "rows": ("4000000 buffers", 256, lambda: HEADER + "a,0,1,1\n" * 4_000_001),
     "columns": ("16384 cells", 256, lambda: HEADER + "," * 20_000_000),
@@ -53,6 +60,12 @@ PAST_A_LIMIT = {
         768,
         lambda: '{"functions": [{"ops": [0' + ",0" * 10_000_000 + "]}]}",
     ),
+    "values": (
+        "50000000 values",
+        1536,
+        lambda: '{"a": [[' + "],[".join(["0" + ",0" * 999] * 50_000) + "]]}",
+    ),
+    "state": ("product is 1000000", 256, lambda: stateful_functions(1001)),
     "nesting": ("512 deep", 256, lambda: '{"a":' * 1_000_000),
     "regions": ("64", 256, lambda: nested_regions(65)),
     "rank": ("64", 256, lambda: chain({"shape": [1] * 65}, {"shape": [1]})),
@@ -118,3 +131,15 @@ def test_too_many_devices_or_runs_are_refused(native, capped, arguments):
     native.write("top.json", '{"devices": 2000000000}')
     native.write("g.json", chain(*[{"shape": [4]}] * 3))
     assert "memory" not in native(*arguments.split(), "g.json", status=2, **capped()).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "limit"),
+    [
+        ("--microbatches 100001 --json", "10000000; pass --no-timeline"),
+        ("--microbatches 500001 --json --no-timeline", "limit is 50000000"),
+    ],
+)
+def test_too_many_runs_of_operators_are_refused(native, capped, flags, limit):
+    native.write("g.json", chain(*[{"shape": [4]}] * 101))
+    assert limit in native("simulate", "g.json", *flags.split(), status=2, **capped()).stderr

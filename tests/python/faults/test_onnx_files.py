@@ -14,13 +14,13 @@ HUGE = 2**40
 
 
 def doubling_functions(count):
+    name = "c" * 5000
     opening = '<domain: "local", opset_import: ["": 18, "local": 1]> F{} (a) => (b) '
     return (
         opening.format(0)
         + "{ b = Neg(a) }"
         + "".join(
-            opening.format(n + 1)
-            + f"{{ {'c' * 5000} = local.F{n}(a) b = local.F{n}({'c' * 5000}) }}"
+            opening.format(n + 1) + f"{{ {name} = local.F{n}(a) b = local.F{n}({name}) }}"
             for n in range(count)
         )
     )
@@ -65,10 +65,14 @@ def test_what_would_fill_the_memory_is_refused(packaged, capped, graph, cause):
     assert cause in packaged("plan", "m.onnx", status=2, **capped(768)).stderr
 
 
-def test_functions_cannot_multiply_a_small_file(packaged, capped):
-    model = text_model("(float[1] x) => (y) { y = local.F19(x) }", functions=doubling_functions(19))
-    onnx.save(model, packaged.folder / "m.onnx")
-    assert "expand to more" in packaged("plan", "m.onnx", status=2, **capped(768)).stderr
+@pytest.mark.parametrize(
+    ("depth", "cause"),
+    [(19, "expand to more than 128 MiB"), (20, "more than 2000000 nodes"), (33, "than 32 deep")],
+)
+def test_functions_cannot_multiply_a_small_file(packaged, capped, depth, cause):
+    graph = f"(float[1] x) => (y) {{ y = local.F{depth}(x) }}"
+    onnx.save(text_model(graph, functions=doubling_functions(depth)), packaged.folder / "m.onnx")
+    assert cause in packaged("plan", "m.onnx", status=2, **capped(768)).stderr
 
 
 def test_folding_makes_no_huge_array(packaged, capped):
