@@ -17,6 +17,8 @@ namespace {
 using std::to_string;
 
 constexpr std::int64_t max_batch = std::int64_t{1} << 40;
+/// Operators, tensors and operands, over all microbatches and all kinds of share.
+constexpr std::size_t max_share_items = 10'000'000;
 
 std::string list_layers(const Layers& layers) {
   constexpr std::size_t shown = 3;
@@ -87,6 +89,14 @@ void note_unused_costs(const Model& model, const std::vector<Cost>& costs,
   const std::string more =
       unused.size() > 1 ? ", nor " + to_string(unused.size() - 1) + " more" : "";
   notes.push_back("No operator takes the cost named " + quote(*unused.begin()) + more + ".");
+}
+
+/// Each kind of share repeats its stage, with all of its tensors and operands. The bound does not
+/// depend on the timeline, so that a sweep agrees with a simulation.
+std::size_t most_shares(const Model& model, int microbatches) {
+  const std::size_t operands = model.tasks.empty() ? 0 : model.tasks.back().operands_end;
+  const std::size_t size = 1 + model.tasks.size() + model.values.size() + operands;
+  return std::max<std::size_t>(1, max_share_items / size / static_cast<std::size_t>(microbatches));
 }
 
 void note_spread(const Model& model, const Spread& spread, const PipelineRun& pipeline,
@@ -231,12 +241,8 @@ Simulation Session::run(const Model& model, const Layers* layers, Parallelism pa
   choose_cuts(*layers, parallelism);
   costs_.require_device(devices - 1);
   result.parallelism = parallelism;
-  // Each kind of share repeats its stage. The bound is the same with no timeline, so that a sweep
-  // agrees with a simulation.
-  const std::int64_t most_shares =
-      std::max<std::int64_t>(1, max_timeline_steps / std::max<std::int64_t>(1, steps));
   const Spread spread{parallelism, runtime(model), options.communication_stream,
-                      static_cast<std::size_t>(most_shares)};
+                      most_shares(model, *parallelism.microbatches)};
   const PipelineRun pipeline = run_pipeline(model, *layers, spread, labels);
   note_spread(model, spread, pipeline, result.notes);
   measure(pipeline.devices, labels, explain, result);

@@ -1,5 +1,7 @@
 #include "simulate/update_order.hpp"
 
+#include <utility>
+
 namespace memplan::sim {
 
 UpdateOrder::UpdateOrder(const Model& model, const Layers& layers)

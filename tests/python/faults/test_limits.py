@@ -143,3 +143,28 @@ def test_too_many_devices_or_runs_are_refused(native, capped, arguments):
 def test_too_many_runs_of_operators_are_refused(native, capped, flags, limit):
     native.write("g.json", chain(*[{"shape": [4]}] * 101))
     assert limit in native("simulate", "g.json", *flags.split(), status=2, **capped()).stderr
+
+
+def test_replicas_that_all_differ_cannot_multiply_a_wide_graph(native, capped):
+    weights = [f"w{at}" for at in range(5000)]
+    tensors = [
+        {"name": name + suffix, "shape": [at + 1], "role": role}
+        for at, name in enumerate(weights)
+        for suffix, role in [("", "weight"), (".grad", "gradient"), (".m", "optimizer_state")]
+    ]
+    gradients = [f"{name}.grad" for name in weights]
+    ops = [
+        {
+            "type": "aten.f",
+            "inputs": ["x", *weights],
+            "outputs": ["y"],
+            "attributes": {"module": "f"},
+        },
+        {"type": "G", "inputs": ["y"], "outputs": gradients, "attributes": {"phase": "backward"}},
+    ]
+    tensors += [{"name": name, "shape": [1]} for name in "xy"]
+    function = {"tensors": tensors, "inputs": ["x"], "ops": ops}
+    native.write("g.json", json.dumps({"functions": [function]}))
+    flags = ("--data-parallel", 5000, "--shard", "optimizer", "--no-arenas")
+    result = native("simulate", "g.json", *flags, **capped(1536))
+    assert "given their stage's largest" in " ".join(result.stdout.split())
