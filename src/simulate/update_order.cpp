@@ -4,13 +4,13 @@
 
 namespace memplan::sim {
 
-UpdateOrder::UpdateOrder(const Model& model, const Layers& layers)
+UpdateOrder::UpdateOrder(const Model& model, const Layers& layers, bool reorders)
     : model_(model), layers_(layers) {
   for (const TaskId id : model.tasks.ids()) {
     const Task& task = model.tasks[id];
     if (task.phase == Phase::optimizer) written_.push_back({id, model.operands(id), task.releases});
   }
-  if (!find_turns()) turns_.clear();
+  if (reorders && !find_turns()) turns_.clear();
 }
 
 std::set<ValueId> UpdateOrder::served_by(const Item& item) const {
@@ -32,10 +32,11 @@ bool UpdateOrder::find_turns() {
   Turn* turn = nullptr;
   for (std::size_t at = 0; at < written_.size(); ++at) {
     const Item& item = written_[at];
-    for (const ValueId weight : served_by(item)) {
+    const std::set<ValueId> served = served_by(item);
+    for (const ValueId weight : served) {
       const auto [entry, is_new] = turns_.try_emplace(weight);
       if (&entry->second == turn) continue;
-      if (!is_new || served_by(item).size() > 1) return false;
+      if (!is_new || served.size() > 1) return false;
       previous = std::exchange(turn, &entry->second);
     }
     const bool is_in_turn = turn && at < end;

@@ -24,8 +24,8 @@ class UpdateOrder {
     bool releases = false;
   };
 
-  /// Both arguments must outlive it.
-  UpdateOrder(const Model& model, const Layers& layers);
+  /// The model and layers must outlive it. Without `reorders`, it does not look for turns.
+  UpdateOrder(const Model& model, const Layers& layers, bool reorders);
 
   [[nodiscard]] const std::vector<Item>& as_written() const { return written_; }
   /// The turns of these weights alone. If the optimizer does not take one weight at a time, it is

@@ -13,7 +13,7 @@ Updater::Updater(const Model& model, const Layers& layers, const Spread& spread)
       spread_(spread),
       whole_weights_(spread.parallelism.shard == Shard::optimizer &&
                      spread.parallelism.data_parallel > 1 && spread.runtime == Runtime::pytorch),
-      order_(model, layers) {
+      order_(model, layers, whole_weights_) {
   for (const ValueId id : model.values.ids()) {
     if (model.values[id].category == Category::optimizer_state && layers.weight_of[id])
       state_[*layers.weight_of[id]].push_back(id);
