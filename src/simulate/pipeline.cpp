@@ -248,6 +248,7 @@ class Pipeline {
     workers.push_back(std::move(lane.worker));
     double updated = 0;
     for (std::size_t i = 0; i < updates.size(); ++i) {
+      workers[i].device().become(device_of(stage, updates[i].replicas.front()));
       workers[i].optimize(updates[i]);
       updated = std::max(updated, workers[i].device().ready());
     }

@@ -305,7 +305,6 @@ void Worker::finish_gradients() {
 
 void Worker::optimize(const Stage::Update& update) {
   phase_ = Phase::optimizer;
-  device_.become(device_.id() + update.replicas.front());
   add_shared(update.shared);
   for (const Stage::Work& work : update.work)
     execute(work, update.operands, microbatches_ - 1, no_microbatch);

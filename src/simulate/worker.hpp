@@ -34,7 +34,7 @@ class Worker {
   void run(Phase pass, int microbatch);
   /// After the last backward pass: completes the gradients' sums over the replicas.
   void finish_gradients();
-  /// Goes on as the update's first replica. For several updates, copy the worker first.
+  /// For several updates, copy the worker first.
   void optimize(const Stage::Update& update);
   /// Passes the updated weights round, once the slowest replica is ready at `start`.
   void exchange_weights(double start);
