@@ -1,6 +1,7 @@
 """Compare simulations with real torch.distributed runs on local gloo processes.
 
 python benchmarks/simulate_accuracy.py memory
+python benchmarks/simulate_accuracy.py models
 python benchmarks/simulate_accuracy.py time     # needs an idle machine
 """
 
@@ -15,8 +16,10 @@ from memplan import Parallelism
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import distributed_runs as runs
+from support.distributed_models import MODELS
 
-MODELS = ["mlp", "transformer"]
+#: These are reported run by run.
+MAIN_MODELS = ["mlp", "transformer"]
 
 
 def plain(ranks: int) -> list[Parallelism]:
@@ -48,34 +51,53 @@ def print_row(*cells: str) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def peak_cells(predicted: list[int], measured: list[int]) -> list[str]:
-    errors = [ours / real - 1 for ours, real in zip(predicted, measured, strict=True)]
+def peak_errors(case: runs.Case, measured: list[int]) -> list[float]:
+    devices = case.simulate().devices
+    return [device.peak_bytes / real - 1 for device, real in zip(devices, measured, strict=True)]
+
+
+def percent(error: float) -> str:
+    return f"{round(error, 4) or 0:+.2%}"
+
+
+def peak_cells(case: runs.Case, measured: list[int]) -> list[str]:
     peaks = "; ".join(f"{peak:,}" for peak in measured)
     return [
         f"{measured[0]:,} each" if len(set(measured)) == 1 else peaks,
-        f"{round(max(errors, key=abs), 4) or 0:+.2%}",
+        percent(max(peak_errors(case, measured), key=abs)),
     ]
 
 
 def compare_memory(scale: int) -> None:
-    columns = [f"{model}: each rank's measured bytes | Worst error" for model in MODELS]
+    columns = [f"{model}: each rank's measured bytes | Worst error" for model in MAIN_MODELS]
     print_row("Run", *columns)
     print("|---|---|--:|---|--:|")
     for ranks in (2, 4):
         with runs.process_group(ranks) as run:
             for parallelism in plain(ranks) + combined(ranks):
                 cells = []
-                for model in MODELS:
+                for model in MAIN_MODELS:
                     case = runs.Case(model, parallelism, scale)
-                    predicted = [device.peak_bytes for device in case.simulate().devices]
-                    cells += peak_cells(predicted, run(runs.peak_bytes, case))
+                    cells += peak_cells(case, run(runs.peak_bytes, case))
                 print_row(str(case).partition(", ")[2], *cells)
+
+
+def compare_models(scale: int) -> None:
+    print("| Model | Lowest error | Highest error |\n|---|--:|--:|")
+    with runs.process_group(2) as two, runs.process_group(4) as four:
+        for model in (name for name in MODELS if name not in MAIN_MODELS):
+            errors = []
+            for ranks, run in (2, two), (4, four):
+                for parallelism in plain(ranks) + combined(ranks):
+                    case = runs.Case(model, parallelism, scale)
+                    errors += peak_errors(case, run(runs.peak_bytes, case))
+            print_row(model, percent(min(errors)), percent(max(errors)))
 
 
 def compare_time(scale: int, rounds: int, repeats: int) -> None:
     print("| Run | Measured | Predicted | Error | Range of the errors |\n|---|--:|--:|--:|--:|")
     with runs.process_group(2) as run:
-        for model in MODELS:
+        for model in MAIN_MODELS:
             cases = [runs.Case(model, parallelism, scale) for parallelism in plain(2)]
             outcomes: list[list[tuple[float, float, float]]] = [[] for _ in cases]
             for _ in range(rounds):
@@ -94,14 +116,16 @@ def compare_time(scale: int, rounds: int, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="what", required=True)
-    memory, time = commands.add_parser("memory"), commands.add_parser("time")
-    for command, scale in (memory, 1), (time, 4):
+    memory, models, time = (commands.add_parser(name) for name in ("memory", "models", "time"))
+    for command, scale in (memory, 1), (models, 1), (time, 4):
         command.add_argument("--scale", type=int, default=scale, help="multiplies the widths")
     time.add_argument("--rounds", type=int, default=3, help="each calibrates and measures anew")
     time.add_argument("--repeats", type=int, default=5, help="the steps timed in a round")
     arguments = parser.parse_args()
     if arguments.what == "memory":
         compare_memory(arguments.scale)
+    elif arguments.what == "models":
+        compare_models(arguments.scale)
     else:
         compare_time(arguments.scale, arguments.rounds, arguments.repeats)
 

@@ -53,6 +53,9 @@ struct Topology {
   std::optional<Link> intra_node = Link{};
   std::optional<Link> inter_node{};
   std::vector<DirectLink> links{};
+  /// Under Runtime::pytorch, an all-gather or a reduce-scatter works on copies of its operands, as
+  /// on CPUs with gloo. Clear this for GPUs with NCCL.
+  bool collectives_copy = true;
 };
 
 [[nodiscard]] std::vector<std::string> topology_names();

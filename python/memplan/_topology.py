@@ -45,6 +45,7 @@ class Topology:
     intra_node: Link | None = field(default_factory=Link)
     inter_node: Link | None = None
     links: Sequence[DirectLink] = ()
+    collectives_copy: bool = True
 
     def to_json(self) -> str:
         """Return the ``memplan.topology`` document."""

@@ -60,7 +60,8 @@ Topology parse_topology_json(std::string_view text, std::string_view source) {
   root.expect_format("memplan.topology");
   root.refuse_misspellings({"preset", "name", "devices", "devices_per_node", "launch_seconds",
                             "memory_bandwidth", "flops", "flops_by_dtype", "count_writes",
-                            "memory_bytes", "intra_node", "inter_node", "links"});
+                            "memory_bytes", "intra_node", "inter_node", "links",
+                            "collectives_copy"});
   Topology topology;
   if (const auto preset = root.find("preset")) topology = preset->keyword_as(topology_preset);
   topology.name = source;
@@ -77,6 +78,7 @@ Topology parse_topology_json(std::string_view text, std::string_view source) {
   root.read("count_writes", topology.count_writes, &JsonNode::boolean);
   root.read("memory_bytes", topology.memory_bytes, &JsonNode::bytes);
   read_links(root, topology);
+  root.read("collectives_copy", topology.collectives_copy, &JsonNode::boolean);
   io::at_place(std::string(source), [&] { sim::validate(topology); });
   return topology;
 }
@@ -119,6 +121,7 @@ std::string to_json(const Topology& topology) {
       for (const auto& [dtype, flops] : topology.flops_by_dtype) json.field(dtype, flops);
     });
     json.field("count_writes", topology.count_writes).field("memory_bytes", topology.memory_bytes);
+    json.field("collectives_copy", topology.collectives_copy);
     json.optional_object("intra_node", topology.intra_node, write_link);
     json.optional_object("inter_node", topology.inter_node, write_link);
     json.rows("links", topology.links, [&](const DirectLink& link) {

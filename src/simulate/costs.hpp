@@ -68,7 +68,8 @@ class Costs {
   [[nodiscard]] Ring ring(std::vector<int> devices) const;
 
   [[nodiscard]] double send(int from, int to, Bytes bytes) const;
-  /// For AllReduce, AllGather and ReduceScatter. `bytes` are those of the whole value.
+  /// For AllReduce, AllGather, ReduceScatter, and a Broadcast that is passed round in pieces.
+  /// `bytes` are those of the whole value.
   [[nodiscard]] double around(Collective collective, const Ring& ring, Bytes bytes) const;
   /// The measured time for a whole value of this size, interpolated.
   [[nodiscard]] std::optional<double> measured(std::string_view type, int devices,

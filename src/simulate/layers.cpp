@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <unordered_set>
 
 #include "simulate/roofline.hpp"
 
@@ -162,6 +163,26 @@ void find_named_weights(const Model& model, Layers& layers) {
   }
 }
 
+void find_buffers(const Model& model, Layers& layers) {
+  for (const TaskId id : model.tasks.ids()) {
+    const Operator& op = *model.tasks[id].action->op;
+    const auto* positions = attribute<std::vector<std::int64_t>>(op, "buffers");
+    if (!positions) continue;
+    std::unordered_set<std::string_view> names;
+    for (const std::int64_t position : *positions) {
+      if (position < 0 || position >= std::ssize(op.inputs)) {
+        throw InputError(model.describe(id) + ": \"buffers\" lists input " +
+                         std::to_string(position) + ", which it does not have");
+      }
+      names.insert(op.inputs[static_cast<std::size_t>(position)]);
+    }
+    for (const Operand& operand : model.operands(id)) {
+      if (names.contains(model.program.tensors[operand.tensor].name()))
+        layers.weight_of[operand.value].reset();
+    }
+  }
+}
+
 /// An optimizer's temporary belongs with the operands that it is made from. An operator that takes
 /// lists, as the foreach ones do, has a result for each weight in turn.
 void find_temporaries(const Model& model, Layers& layers) {
@@ -240,6 +261,7 @@ Layers::Layers(const Model& model)
   seconds.resize(names.size());
   assign_tasks(model, starts, *this);
   find_named_weights(model, *this);
+  find_buffers(model, *this);
   find_temporaries(model, *this);
   find_gradients(model, *this);
 }

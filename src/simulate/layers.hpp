@@ -16,7 +16,7 @@
 namespace memplan::sim {
 
 struct Layers {
-  /// Throws InputError if the phases are out of order.
+  /// Throws InputError if the phases are out of order, or a mark is wrong.
   explicit Layers(const Model& model);
 
   [[nodiscard]] int count() const { return static_cast<int>(names.size()); }
@@ -32,7 +32,7 @@ struct Layers {
   /// The loss and its gradient run with the last layer, but outside it.
   std::vector<bool> in_loss;
   /// The weight that a gradient, an optimizer's state or one of its temporaries belongs to. A
-  /// weight belongs to itself.
+  /// weight belongs to itself, unless it is a buffer such as a mask, which is never sharded.
   IdVector<ValueId, std::optional<ValueId>> weight_of;
   /// The gradient that a value is, or is a term of. A weight that several layers use has a term
   /// from each, which a stage keeps to itself.

@@ -11,6 +11,7 @@ enum class Verb : std::uint8_t {
   receive,
   run,
   send,
+  finish_gradients,
   /// What the pass sent must live until here.
   hold,
   /// And so must the model's results.
@@ -62,12 +63,19 @@ class Script {
     }
   }
 
+  /// The schedule does this while it still has its last output in a variable.
+  void finish_gradients() {
+    add(Verb::finish_gradients, backward, count_ - 1);
+    add(Verb::hold_results, forward, count_ - 1);
+  }
+
   void write_gpipe(bool trains) {
     run_forwards(count_);
     for (int i = 0; trains && i < count_; ++i) {
       run_backward(i);
       add(Verb::send, backward, i);
     }
+    finish_gradients();
     for (int i = 0; i < count_; ++i) {
       add(Verb::hold, forward, i);
       if (trains) add(Verb::hold, backward, i);
@@ -93,6 +101,9 @@ class Script {
       }
       add(Verb::send, forward, next);
     }
+    finish_gradients();
+    add(Verb::hold, forward, count_ - 1);
+    add(Verb::hold, backward, count_ - 1);
     peak_microbatches = warm_up;
   }
 
@@ -123,10 +134,9 @@ class Pipeline {
       awake.pop_back();
       advance(stage, awake);
     }
-    for (Lane& lane : lanes_) {
-      assert(lane.next == lane.script.instructions.size());
-      lane.worker.finish_gradients();
-    }
+    assert(std::all_of(lanes_.begin(), lanes_.end(), [](const Lane& lane) {
+      return lane.next == lane.script.instructions.size();
+    }));
     sum_tied_gradients();
     PipelineRun result;
     for (std::size_t stage = 0; stage < lanes_.size(); ++stage) optimize(stage, result);
@@ -166,6 +176,7 @@ class Pipeline {
     for (; lane.next < lane.script.instructions.size(); ++lane.next) {
       const auto [verb, pass, microbatch] = lane.script.instructions[lane.next];
       if (verb == Verb::run) lane.worker.run(pass, microbatch);
+      if (verb == Verb::finish_gradients) lane.worker.finish_gradients();
       if (verb == Verb::hold) hold(lane.worker, stages_[stage].sends[at(pass)].slots, microbatch);
       if (verb == Verb::hold_results) hold(lane.worker, stages_[stage].results, microbatch);
       if (verb != Verb::send && verb != Verb::receive) continue;

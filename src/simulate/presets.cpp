@@ -35,7 +35,8 @@ Topology describe(const Gpu& gpu) {
                     .count_writes = true,
                     .memory_bytes = gpu.memory_gigabytes * 1'000'000'000,
                     .intra_node = Link{gpu.intra_node_bandwidth * 1e9, 3.4e-6},
-                    .inter_node = Link{gpu.inter_node_bandwidth * 1e9, 9.6e-6}};
+                    .inter_node = Link{gpu.inter_node_bandwidth * 1e9, 9.6e-6},
+                    .collectives_copy = false};
   const auto rate = [&](double tflops, std::initializer_list<const char*> dtypes) {
     for (const char* dtype : dtypes) topology.flops_by_dtype[dtype] = tflops * 1e12;
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/arithmetic.hpp"
 #include "core/containers.hpp"
 #include "simulate/updates.hpp"
 
@@ -28,6 +29,7 @@ class Cutter {
   Cutter(const Model& model, const Layers& layers, const Spread& spread)
       : model_(model),
         layers_(layers),
+        spread_(spread),
         updater_(model, layers, spread),
         drafts_(spread.parallelism.stage_layers.size()),
         made_on_(model.program.tensors.size()),
@@ -44,6 +46,7 @@ class Cutter {
     for (const TaskId id : model_.tasks.ids()) {
       if (model_.tasks[id].phase != Phase::optimizer) add_work(id);
     }
+    for (Draft& draft : drafts_) list_buffers(draft);
     add_unused();
     std::vector<Stage> stages;
     for (Draft& draft : drafts_) {
@@ -73,13 +76,18 @@ class Cutter {
     return slot_in(draft.local, draft.slots.local, id, model_.values[id]);
   }
 
+  Slot whole_slot(Draft& draft, ValueId id) const {
+    return slot_in(draft.shared, draft.slots.shared, id, model_.values[id]);
+  }
+
   Slot shared_slot(Draft& draft, ValueId id, std::uint32_t layer) const {
-    const Slot slot = slot_in(draft.shared, draft.slots.shared, id, model_.values[id]);
-    if (model_.values[id].category != Category::weights) return slot;
+    const Slot slot = whole_slot(draft, id);
+    if (model_.values[id].category != Category::weights || !layers_.weight_of[id]) return slot;
     const auto [holder, is_new] = draft.holders.try_emplace(id, layer);
     if (is_new) {
       draft.layers[layer].weights.push_back(slot);
-      draft.layers[layer].weight_bytes += model_.values[id].size;
+      Bytes& bytes = draft.layers[layer].weight_bytes;
+      bytes = capped_sum(bytes, padded_size(model_, layers_, spread_, id));
     }
     if (!contains(draft.layers[layer].needs, holder->second)) {
       draft.layers[layer].needs.push_back(holder->second);
@@ -169,6 +177,13 @@ class Cutter {
     if (copy.category == Category::communication) copy.size = bytes;
   }
 
+  void list_buffers(Draft& draft) const {
+    for (const auto& [id, slot] : draft.slots.shared) {
+      if (!layers_.weight_of[id]) draft.buffers.push_back(slot);
+    }
+    std::sort(draft.buffers.begin(), draft.buffers.end());
+  }
+
   /// What no pass uses is on the first stage.
   void add_unused() {
     for (const ValueId id : model_.values.ids()) {
@@ -182,6 +197,8 @@ class Cutter {
       if (is_used) continue;
       if (value.is_input) {
         local_slot(drafts_[0], id);
+      } else if (spread_.fully_shards()) {
+        whole_slot(drafts_[0], id);  // No operator says whether it is a buffer.
       } else {
         shared_slot(drafts_[0], id, 0);
       }
@@ -190,7 +207,7 @@ class Cutter {
 
   void list_gradients(Draft& draft) const {
     for (auto [whole, gradient] : draft.terms) {
-      gradient.shared = slot_in(draft.shared, draft.slots.shared, whole, model_.values[whole]);
+      gradient.shared = whole_slot(draft, whole);
       if (const auto holder = draft.holders.find(layers_.weight_of[whole].value_or(whole));
           holder != draft.holders.end()) {
         gradient.layer = holder->second;
@@ -203,13 +220,23 @@ class Cutter {
     }
     std::stable_sort(draft.gradients.begin(), draft.gradients.end(),
                      [](const auto& a, const auto& b) { return a.after < b.after; });
+    const auto weight = [&](std::size_t i) { return layers_.weight_of[draft.gradients[i].whole]; };
     for (std::size_t i = 0; i < draft.gradients.size(); ++i) {
-      draft.layers[draft.gradients[i].layer].gradients.push_back(i);
+      Stage::Layer& layer = draft.layers[draft.gradients[i].layer];
+      if (layer.gradients.empty() || weight(i) > weight(layer.last_declared))
+        layer.last_declared = i;
+      layer.gradients.push_back(i);
+      const ValueId id = draft.gradients[i].whole;
+      const Bytes padded = padded_size(model_, layers_, spread_, id);
+      layer.gradient_bytes = capped_sum(layer.gradient_bytes, padded);
+      if (padded > model_.values[id].size)
+        layer.uneven_bytes = capped_sum(layer.uneven_bytes, padded);
     }
   }
 
   const Model& model_;
   const Layers& layers_;
+  const Spread& spread_;
   Updater updater_;
   std::vector<Draft> drafts_;
   /// By layer.
@@ -221,6 +248,17 @@ class Cutter {
 };
 
 }  // namespace
+
+Bytes padded_size(const Model& model, const Layers& layers, const Spread& spread, ValueId id) {
+  const Bytes size = model.values[id].size;
+  if (!spread.fully_shards() || !layers.weight_of[id]) return size;
+  const graph::TensorInfo& weight = model.tensor(model.values[*layers.weight_of[id]]);
+  if (size == 0 || weight.size != size || weight.shape.empty() || weight.shape[0] == 0) return size;
+  const int replicas = spread.parallelism.data_parallel;
+  const std::int64_t rows = weight.shape[0];
+  const std::int64_t added = (replicas - rows % replicas) % replicas;
+  return capped_sum(size, capped_product(size / rows, added));
+}
 
 std::vector<Stage> cut(const Model& model, const Layers& layers, const Spread& spread) {
   return Cutter(model, layers, spread).run();

@@ -23,6 +23,12 @@ struct Spread {
   bool communication_stream;
   /// The most updates that a stage may have.
   std::size_t most_shares;
+
+  /// Whether the replicas run PyTorch's fully_shard.
+  [[nodiscard]] bool fully_shards() const {
+    return runtime == Runtime::pytorch && parallelism.data_parallel > 1 &&
+           parallelism.shard >= Shard::gradients;
+  }
 };
 
 struct Stage {
@@ -58,13 +64,18 @@ struct Stage {
 
   struct Layer {
     std::string_view name{};
-    /// The shared slots of the weights that it is the first to use, and their bytes.
+    /// The shared slots of the parameters that it is the first to use, and their padded bytes.
     std::vector<Slot> weights{};
     Bytes weight_bytes = 0;
     /// The layers that hold the weights that it uses.
     std::vector<std::uint32_t> needs{};
-    /// Indices into `gradients`.
+    /// Indices into `gradients`, and their padded bytes.
     std::vector<std::size_t> gradients{};
+    Bytes gradient_bytes = 0;
+    /// The part of those bytes that is in gradients with padding.
+    Bytes uneven_bytes = 0;
+    /// The one among them whose weight is declared last.
+    std::size_t last_declared = 0;
   };
 
   /// What the stage passes to a neighbour, or gets from one, in local slots.
@@ -93,6 +104,8 @@ struct Stage {
   std::array<Message, 2> receives;
   /// The model's results that the loss reads, in local slots.
   std::vector<Slot> results;
+  /// The shared slots of the buffers that its passes use, such as masks and running means.
+  std::vector<Slot> buffers;
   /// In the order in which they are completed.
   std::vector<Gradient> gradients;
   std::vector<Layer> layers;
@@ -104,6 +117,11 @@ struct Stage {
 
 [[nodiscard]] std::vector<Stage> cut(const Model& model, const Layers& layers,
                                      const Spread& spread);
+
+/// fully_shard divides a weight by rows, and pads it until every replica has as many. The same goes
+/// for its gradient and its state. Any other value or runtime has no padding.
+[[nodiscard]] Bytes padded_size(const Model& model, const Layers& layers, const Spread& spread,
+                                ValueId id);
 
 /// One of `parts` equal pieces, padded.
 [[nodiscard]] inline Bytes shard_of(Bytes bytes, int parts) { return (bytes + parts - 1) / parts; }

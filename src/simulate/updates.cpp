@@ -104,7 +104,8 @@ Stage::Update Updater::update(const Stage& stage, const Slots& slots,
     const auto [entry, is_new] = added.try_emplace(id, next);
     if (is_new) {
       Value& value = result.shared.emplace_back(model_.values[id]);
-      if (layers_.weight_of[id]) value.size = shard_of(value.size, pieces);
+      if (layers_.weight_of[id])
+        value.size = shard_of(padded_size(model_, layers_, spread_, id), pieces);
       if (pieces > 1) value.group = no_group;
     }
     return entry->second;

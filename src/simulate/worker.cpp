@@ -9,6 +9,8 @@ namespace {
 // DistributedDataParallel's defaults. A bucket is closed once it has this many bytes.
 constexpr Bytes first_bucket_bytes = Bytes{1} << 20;
 constexpr Bytes bucket_bytes = Bytes{25} << 20;
+// It broadcasts the module's buffers in flat copies of 250 MiB, two at a time.
+constexpr Bytes most_broadcast_bytes = Bytes{500} << 20;
 
 std::vector<int> consecutive(int first, int count) {
   std::vector<int> devices(static_cast<std::size_t>(count));
@@ -41,21 +43,18 @@ Worker::Worker(const Stage& stage, int position, const Spread& spread, const Cos
       count * (stage.work[0].size() + stage.work[1].size() + added) + update.work.size(),
       count * (stage.operands.size() + 2 * added) + update.operands.size(),
       count * (stage.local.size() + added) + stage.shared.size() + update.shared.size());
-  add_shared(stage.shared);
-  if (shards_weights_) add_weight_shards();
+  add_shared();
   add_local_values();
   if (replicas_.devices > 1 && !shards_gradients_) add_buckets();
 }
 
-void Worker::add_shared(const std::vector<Value>& values) {
-  for (Value value : values) {
-    if (shards_weights_ && value.category == Category::weights) value.resident = false;
-    shared_.push_back(device_.add(value));
+void Worker::add_shared() {
+  std::vector<Value> values = stage_.shared;
+  for (std::size_t i = 0; shards_weights_ && i < units_.size(); ++i) {
+    for (const Slot slot : stage_.layers[i].weights) values[slot].resident = false;
   }
-}
-
-void Worker::add_weight_shards() {
-  for (std::size_t i = 0; i < units_.size(); ++i) {
+  for (const Value& value : values) shared_.push_back(device_.add(value));
+  for (std::size_t i = 0; shards_weights_ && i < units_.size(); ++i) {
     const Stage::Layer& layer = stage_.layers[i];
     units_[i].weight_shard =
         add(layer.name, "weight_shard", shard_of(layer.weight_bytes, replicas_.devices),
@@ -115,15 +114,15 @@ std::string_view Worker::name(const Stage::Gradient& gradient) const {
 void Worker::run(Phase pass, int microbatch) {
   phase_ = pass;
   microbatch_ = microbatch;
+  if (pass == Phase::forward && microbatch == 0) broadcast_buffers();
   const std::vector<Stage::Work>& work = stage_.work[static_cast<std::size_t>(pass)];
   std::optional<std::uint32_t> layer;
   std::size_t gradient = pass == Phase::backward ? 0 : stage_.gradients.size();
   for (std::size_t i = 0; i < work.size(); ++i) {
     const auto inside = work[i].in_loss ? std::nullopt : std::optional(work[i].layer);
     if (shards_weights_ && layer != inside && !work[i].releases) {
-      if (layer) leave(*layer);
-      layer = inside;
-      if (layer) enter(*layer);
+      leave(std::exchange(layer, inside));
+      enter(layer);
     }
     execute(work[i], stage_.operands, microbatch, microbatch);
     for (; gradient < stage_.gradients.size() && stage_.gradients[gradient].after == i;
@@ -131,10 +130,11 @@ void Worker::run(Phase pass, int microbatch) {
       complete(gradient);
     }
   }
-  if (layer) leave(*layer);
+  leave(layer);
+  release(gathered_);
   if (pass != Phase::backward) return;
 
-  if (scattered_) device_.hold(*std::exchange(scattered_, std::nullopt));
+  release(scattered_);
   if (microbatch + 1 < microbatches_ || !pytorch_) return;
   for (const Bucket& bucket : buckets_) {
     for (std::size_t i = bucket.begin; i < bucket.end; ++i) {
@@ -174,18 +174,53 @@ void Worker::communicate(std::string_view subject, Collective collective, Bytes 
                    uses_);
 }
 
-void Worker::enter(std::uint32_t layer) {
-  for (const std::uint32_t holder : stage_.layers[layer].needs) gather(holder);
-  // The next layer's weights arrive while this one computes.
-  const std::uint32_t next = phase_ == Phase::forward ? layer + 1 : layer - 1;
-  if ((pytorch_ || spread_.communication_stream) && next < units_.size()) start_gather(next);
+void Worker::use_copy(std::string_view subject, Bytes bytes) {
+  if (bytes > 0 && pytorch_ && costs_.topology().collectives_copy)
+    uses_.push_back({add(subject, "copy", bytes, Category::communication), true});
 }
 
-void Worker::leave(std::uint32_t layer) {
+void Worker::release(std::optional<ValueId>& buffer) {
+  if (buffer) device_.hold(*std::exchange(buffer, std::nullopt));
+}
+
+/// DistributedDataParallel starts each step by giving every replica the first one's buffers. A
+/// pipeline's forward passes all run under no_sync, which stops that.
+void Worker::broadcast_buffers() {
+  if (!pytorch_ || buckets_.empty() || stage_.buffers.empty() || *spread_.parallelism.stages > 1)
+    return;
+  uses_.clear();
+  Bytes bytes = 0;
+  for (const Slot slot : stage_.buffers) {
+    uses_.push_back({shared_[slot], true});
+    bytes += stage_.shared[slot].size;
+  }
+  // One tensor is flat as it is.
+  const Bytes flat = stage_.buffers.size() > 1 ? std::min(bytes, most_broadcast_bytes) : 0;
+  if (flat > 0) uses_.push_back({add("buffers", "flat", flat, Category::communication), true});
+  communicate("buffers", Collective::broadcast, bytes);
+}
+
+void Worker::enter(std::optional<std::uint32_t> layer) {
+  if (!layer) {
+    release(gathered_);
+    return;
+  }
+  for (const std::uint32_t holder : stage_.layers[*layer].needs) gather(holder);
+  // The next layer's weights arrive while this one computes. In a forward pass, fully_shard leaves
+  // that to the streams.
+  const bool prefetches = spread_.communication_stream || (pytorch_ && phase_ == Phase::backward);
+  const std::uint32_t next = phase_ == Phase::forward ? *layer + 1 : *layer - 1;
+  if (prefetches && next < units_.size()) start_gather(next);
+}
+
+void Worker::leave(std::optional<std::uint32_t> layer) {
   const bool keeps =
       phase_ == Phase::forward ? spread_.parallelism.shard != Shard::weights : defers_;
-  if (keeps) return;
-  for (const std::uint32_t holder : stage_.layers[layer].needs) reshard(holder);
+  if (layer && !keeps) {
+    for (const std::uint32_t holder : stage_.layers[*layer].needs) reshard(holder);
+  }
+  for (const std::uint32_t complete : unreduced_) reduce_scatter(complete);
+  unreduced_.clear();
 }
 
 void Worker::start_gather(std::uint32_t layer) {
@@ -196,6 +231,7 @@ void Worker::start_gather(std::uint32_t layer) {
                       ? add(part.name, "all_gather", part.weight_bytes, Category::communication)
                       : add(part.name, "weights", part.weight_bytes, Category::weights);
   uses_ = {{*unit.weight_shard, false}, {*unit.incoming, true}};
+  use_copy(part.name, part.weight_bytes);
   communicate(part.name, Collective::all_gather, part.weight_bytes);
 }
 
@@ -210,6 +246,8 @@ void Worker::gather(std::uint32_t layer) {
     unit.weights = add(part.name, "weights", part.weight_bytes, Category::weights);
     uses_ = {{flat, false}, {*unit.weights, true}};
     compute(part.name, copy_type, part.weight_bytes);
+    release(gathered_);
+    if (phase_ == Phase::forward) gathered_ = flat;
   }
   for (const Slot slot : part.weights) shared_[slot] = *unit.weights;
 }
@@ -232,8 +270,13 @@ void Worker::complete(std::size_t gradient) {
     uses_ = {{term, false}, {sum(it), true}};
     compute(name(it), accumulate_type, size(it));
   }
-  if (scatters_now && stage_.layers[it.layer].gradients.back() == gradient)
-    reduce_scatter(it.layer);
+  if (scatters_now && stage_.layers[it.layer].gradients.back() == gradient) {
+    if (pytorch_) {
+      unreduced_.push_back(it.layer);
+    } else {
+      reduce_scatter(it.layer);
+    }
+  }
   if (buckets_.empty() || microbatch_ + 1 < microbatches_) return;
 
   const Bucket& bucket = buckets_[next_bucket_];
@@ -259,24 +302,25 @@ void Worker::reduce_bucket(const Bucket& bucket) {
 void Worker::reduce_scatter(std::uint32_t layer) {
   const Stage::Layer& part = stage_.layers[layer];
   if (shards_weights_) reshard(layer);
-  if (scattered_) device_.hold(*scattered_);
+  release(scattered_);
 
   uses_.clear();
-  Bytes bytes = 0;
-  for (const std::size_t i : part.gradients) {
-    uses_.push_back({sum(stage_.gradients[i]), false});
-    bytes += size(stage_.gradients[i]);
-  }
+  for (const std::size_t i : part.gradients) uses_.push_back({sum(stage_.gradients[i]), false});
+  const Bytes bytes = part.gradient_bytes;
   if (pytorch_) {
     scattered_ = add(part.name, "reduce_scatter", bytes, Category::communication);
     uses_.push_back({*scattered_, true});
+    use_copy(part.name, part.uneven_bytes);
     compute(part.name, copy_type, bytes);
     uses_ = {{*scattered_, false}};
   }
   const Bytes piece = shard_of(bytes, replicas_.devices);
   const ValueId shard = add(part.name, "gradient_shard", piece, Category::gradients);
   uses_.push_back({shard, true});
+  use_copy(part.name, bytes);
   communicate(part.name, Collective::reduce_scatter, bytes);
+  // A loop in fully_shard leaves one whole gradient in a variable until it returns.
+  if (pytorch_) device_.hold(sum(stage_.gradients[part.last_declared]));
 
   std::optional<ValueId>& total = units_[layer].gradient_shard;
   if (total) {
@@ -305,7 +349,7 @@ void Worker::finish_gradients() {
 
 void Worker::optimize(const Stage::Update& update) {
   phase_ = Phase::optimizer;
-  add_shared(update.shared);
+  for (const Value& value : update.shared) shared_.push_back(device_.add(value));
   for (const Stage::Work& work : update.work)
     execute(work, update.operands, microbatches_ - 1, no_microbatch);
 }

@@ -57,8 +57,7 @@ class Worker {
     std::optional<ValueId> buffer;
   };
 
-  void add_shared(const std::vector<Value>& values);
-  void add_weight_shards();
+  void add_shared();
   void add_local_values();
   void add_buckets();
   ValueId add(std::string_view subject, std::string_view type, Bytes size, Category category,
@@ -74,9 +73,16 @@ class Worker {
   void compute(std::string_view subject, std::string_view type, Bytes bytes);
   void communicate(std::string_view subject, Collective collective, Bytes bytes,
                    double earliest = 0);
+  /// Adds to `uses_` a copy that gloo or a CPU's kernel makes, and NCCL or a GPU's does not.
+  void use_copy(std::string_view subject, Bytes bytes);
+  /// Lets go of a staging buffer, if there is one.
+  void release(std::optional<ValueId>& buffer);
 
-  void enter(std::uint32_t layer);
-  void leave(std::uint32_t layer);
+  void broadcast_buffers();
+
+  /// Unset is outside every layer.
+  void enter(std::optional<std::uint32_t> layer);
+  void leave(std::optional<std::uint32_t> layer);
   void start_gather(std::uint32_t layer);
   void gather(std::uint32_t layer);
   void reshard(std::uint32_t layer);
@@ -106,6 +112,10 @@ class Worker {
   std::size_t next_bucket_ = 0;
   /// The input of the latest reduce-scatter, which fully_shard holds until the next.
   std::optional<ValueId> scattered_;
+  /// In a forward pass it does the same with the result of the latest all-gather.
+  std::optional<ValueId> gathered_;
+  /// The layers whose gradients are complete. fully_shard reduces them when it leaves the layer.
+  std::vector<std::uint32_t> unreduced_;
   Phase phase_ = Phase::forward;
   int microbatch_ = no_microbatch;
   std::vector<Use> uses_;

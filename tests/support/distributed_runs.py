@@ -29,7 +29,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 
 import memplan
 import memplan.torch
-from support.torch_models import decoder
+from support.distributed_models import MODELS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,15 +55,10 @@ class Case:
         return ", ".join(filter(None, parts))
 
     def build(self):
-        if self.model == "transformer":
-            return decoder(layers=4, width=64 * self.scale, hidden=128 * self.scale, vocabulary=300)
-        width = 128 * self.scale
-        return nn.Sequential(*(nn.Sequential(nn.Linear(width, width), nn.ReLU()) for _ in range(8)))
+        return MODELS[self.model].build(self.scale)
 
     def inputs(self, microbatches=1):
-        if self.model == "transformer":
-            return torch.zeros(4 * microbatches, 64, dtype=torch.long)
-        return torch.ones(128 * microbatches, 128 * self.scale)
+        return torch.cat([MODELS[self.model].microbatch(self.scale)] * microbatches)
 
     def with_cuts(self):
         """The case with every field set. Balanced cuts would move with the costs."""

@@ -67,7 +67,7 @@ def record_module(
     # The caller still holds the inputs, and the module or the result whatever else is alive.
     alive = [root for root in recorder.live_roots() if root.role in {"activation", "gradient"}]
     tape.release(recorder.freed + [root.name for root in alive])
-    recorder.mark_state({recorder.root(parameter).name for parameter in twin.parameters()})
+    recorder.mark_buffers({recorder.root(parameter).name for parameter in twin.parameters()})
     recorder.rename(gradients)
     return recorder.graph()
 

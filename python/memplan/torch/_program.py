@@ -58,7 +58,7 @@ def read_program(program: Program, dims: Mapping[str, int]) -> Graph:
         results = _Interpreter(recorder).run(program.module, arguments, "")
     recorder.function.outputs = list(dict.fromkeys(map(recorder.name, tensors_in(results))))
     kinds = zip(nodes, specs, strict=True)
-    recorder.mark_state({node.name for node, spec in kinds if spec.kind == InputKind.PARAMETER})
+    recorder.mark_buffers({node.name for node, spec in kinds if spec.kind == InputKind.PARAMETER})
     return recorder.graph()
 
 

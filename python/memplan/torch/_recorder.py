@@ -150,11 +150,16 @@ class Recorder:
         self._tensors[name] = entry
         return self.function.add_tensor(entry)
 
-    def mark_state(self, parameters: Collection[str]) -> None:
-        """Turn each buffer that was written to, such as a KV cache, from a weight into state."""
+    def mark_buffers(self, parameters: Collection[str]) -> None:
+        """Tell the buffers from the parameters. One that was written to becomes state."""
         for root in self._written:
             if root.role == "weight" and root.name not in parameters:
                 root.role = "state"
+        weights = {name for name, entry in self._tensors.items() if entry.role == "weight"}
+        buffers = weights.difference(parameters)
+        for op in self.function.ops if buffers else ():
+            if positions := [i for i, name in enumerate(op.inputs) if name in buffers]:
+                op.attributes = {**(op.attributes or {}), "buffers": positions}
 
     def rename(self, names: Mapping[str, str]) -> None:
         """Rename intermediate tensors of a finished function that has no regions."""

@@ -7,6 +7,7 @@ from torch import nn
 import memplan
 import memplan.torch
 from memplan import Parallelism
+from support.distributed_models import MaskedAttention
 from support.torch_models import decoder, resnet
 
 TOKENS = torch.zeros(2, 16, dtype=torch.long)
@@ -84,3 +85,15 @@ def test_replicas_with_unequal_shares_of_the_optimizer_are_reported_apart(tmp_pa
     assert rows == ["0", "1-3", "4"]
     result.save(tmp_path / "run.trace.json")
     assert "devices 1-3 (stage 0)" in (tmp_path / "run.trace.json").read_text()
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_sharding_leaves_a_modules_buffers_whole(exported):
+    module, inputs = MaskedAttention(64), (torch.ones(2, 32, 64),)
+    if exported:
+        graph = memplan.torch.read(torch.export.export(module, inputs))
+    else:
+        graph = memplan.torch.trace(module, inputs)
+    result = memplan.simulate(graph, Parallelism(data_parallel=4, shard="weights"))
+    at_rest = result.devices[0].memory[0].split
+    assert at_rest.weights == weight_bytes(module) // 4 + module.mask.nbytes

@@ -41,6 +41,23 @@ def test_a_sharded_optimizer_holds_one_weights_temporary_during_the_next(groups)
     assert predicted == pytest.approx(groups[2](runs.peak_bytes, case), rel=0.01)
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        runs.Case("vocabulary", Parallelism(data_parallel=4, shard="weights")),
+        runs.Case("vocabulary", Parallelism(data_parallel=2, shard="gradients")),
+        runs.Case("tapered", Parallelism(data_parallel=2, shard="weights")),
+        runs.Case("encoder", Parallelism(data_parallel=2, stages=2, shard="weights")),
+        runs.Case("masked", Parallelism(data_parallel=2)),
+        runs.Case("masked", Parallelism(data_parallel=4, shard="weights")),
+    ],
+    ids=str,
+)
+def test_a_peak_that_staging_buffers_decide_is_within_1_percent(groups, case):
+    predicted = [device.peak_bytes for device in case.simulate().devices]
+    assert predicted == pytest.approx(groups[case.ranks](runs.peak_bytes, case), rel=0.01)
+
+
 def test_calibration_measures_every_operator_and_transfer(groups):
     case = runs.Case("transformer", Parallelism(data_parallel=2))
     costs, others = groups[2](runs.calibrated_costs, case, 1)
