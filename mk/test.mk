@@ -1,6 +1,8 @@
 INTEGRATION_VENV := .venv-integration
-PYTEST = MEMPLAN_BUILD_DIR=$(CURDIR)/$(RELEASE) OMP_NUM_THREADS=1 $(1)/bin/python -m pytest -q \
-  -n $(JOBS) --dist loadfile --durations 10
+# The frameworks are installed uncompiled. Unless Python may keep the bytecode of what it imports,
+# each process that a test starts compiles PyTorch again.
+PYTEST = MEMPLAN_BUILD_DIR=$(CURDIR)/$(RELEASE) OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+  $(1)/bin/python -m pytest -q -n $(JOBS) --dist loadfile --durations 10
 CTEST = $(BIN)/ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 
 .PHONY: test test-cpp test-python test-install test-packaging test-integrations
