@@ -183,8 +183,8 @@ PlannedGraph plan_graph(const Graph& graph, const GraphOptions& graph_options, O
     if (searched.is_single()) searched.pools[0].capacity.reset();
   }
 
-  // Assembling and replaying the plan take up to four times as long as resolving the graph did.
-  const double end = options.time_limit.value_or(0) - 4 * clock.elapsed();
+  // Assembling and replaying the plan take up to six times as long as resolving the graph did.
+  const double end = options.time_limit.value_or(0) - 6 * clock.elapsed();
   Plan& plan = result.plan;
   bool all_placed = true;
   for (const Program& program : result.programs) {

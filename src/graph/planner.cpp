@@ -187,7 +187,7 @@ class Planner {
       bound_ = bound;
       rated_ = found;
     }
-    if (reaches(best_, bound)) return bound;
+    if (reaches(best_, bound) || is_out_of_time()) return bound;
 
     // The given order goes first if it may do, so that it wins a tie.
     const bool gains = found.peak < given.peak;
@@ -202,7 +202,7 @@ class Planner {
       const Demand copying =
           make_demand(program_, level, unit_, pool_set_.state, Concatenations::copy);
       const RatedOrder other = reorder(copying, program_.order, work(), clock_, options_.seed);
-      if (other.order != found.order && other.order != program_.order)
+      if (other.order != found.order && other.order != program_.order && !is_out_of_time())
         trial(level, assess(demand, other.order));
     }
     if (!given_first) trial(level, given);

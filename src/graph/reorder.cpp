@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "graph/cut_bound.hpp"
+#include "graph/levelling.hpp"
 #include "graph/window_search.hpp"
 
 namespace memplan::graph {
@@ -15,6 +16,7 @@ using pack::Work;
 /// The exact search recurses once for each operator of its window.
 constexpr std::size_t widest_window = 1024;
 constexpr std::size_t narrowest_window = 16;
+constexpr std::size_t least_levelled_size = 256;
 constexpr Work least_bound_work = 1'000'000;
 
 std::vector<OrderWindow> split_at_narrow_points(const Sequence& sequence, OrderWindow all) {
@@ -57,6 +59,7 @@ class Reorderer {
         sequence_(demand, std::move(start)),
         work_(work),
         budget_(work, &clock),
+        level_budget_(work * 2 / 3, &clock),
         bound_budget_(std::max(work / 4, least_bound_work), &clock),
         clock_(clock),
         random_(seed),
@@ -71,7 +74,8 @@ class Reorderer {
     }
     // The greedy orders go everywhere first, so that a short budget still leaves a good order.
     for (auto& [peak, segment] : segments) {
-      if (peak > floor() && !clock_.expired()) improve_greedily(sequence_, segment, floor());
+      if (peak > floor() && !clock_.expired())
+        improve_greedily(sequence_, segment, floor(), clock_);
       peak = sequence_.peak(segment);
     }
     std::stable_sort(segments.begin(), segments.end(),
@@ -132,6 +136,10 @@ class Reorderer {
   }
 
   void search_segment(OrderWindow segment, Bytes enough) {
+    if (segment.size() >= least_levelled_size) {
+      note_unavoidable(segment, sequence_.summit(segment));
+      if (sequence_.peak(segment) > floor()) level(sequence_, segment, random_, level_budget_);
+    }
     for (std::size_t width = narrowest_window;;) {
       note_unavoidable(segment, sequence_.summit(segment));
       enough = std::max(enough, floor());
@@ -164,6 +172,7 @@ class Reorderer {
   Sequence sequence_;
   Work work_;
   pack::Budget budget_;
+  pack::Budget level_budget_;
   pack::Budget bound_budget_;
   pack::Clock& clock_;
   Random random_;

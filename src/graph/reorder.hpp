@@ -2,10 +2,11 @@
 //
 // A narrow point is an operator that every other one must precede or follow. Narrow points cut the
 // order into segments whose peaks are independent, and these are taken from the highest down. Each
-// gets the greedy orders, then exact searches of ever wider windows around its peak, the last of
-// which is the whole segment if that is short enough. Segments that lie below the peak already
-// reached are left as they are. The bound is the highest of those searches' proofs, and of the
-// minimum cuts at the highest operators (cut_bound.hpp).
+// gets the greedy orders, a long one is levelled (levelling.hpp), and then come exact searches of
+// ever wider windows around its peak, the last of which is the whole segment if that is short
+// enough. Segments that lie below the peak already reached are left as they are. The bound is the
+// highest of those searches' proofs, and of the minimum cuts at the highest operators
+// (cut_bound.hpp).
 
 #pragma once
 

@@ -68,7 +68,8 @@ std::vector<Bytes> rank_by_need(const Sequence& sequence, OrderWindow window) {
 }
 
 /// Runs the window in the order `plan`, bringing forward what the dominance rule allows.
-void follow(Sequence& sequence, OrderWindow window, const Order& plan, Bytes enough) {
+void follow(Sequence& sequence, OrderWindow window, const Order& plan, Bytes enough,
+            Budget& budget) {
   const Demand& demand = sequence.demand();
   sequence.open(window);
   Bytes peak = enough;
@@ -86,6 +87,7 @@ void follow(Sequence& sequence, OrderWindow window, const Order& plan, Bytes eno
     }
   };
   for (const NodeId next : plan) {
+    if (!budget.spend(work_per_state)) return;
     while (!candidates.empty()) {
       const NodeId node = candidates.back();
       candidates.pop_back();
@@ -181,13 +183,20 @@ class Search {
 
 }  // namespace
 
-void improve_greedily(Sequence& sequence, OrderWindow window, Bytes enough) {
+void improve_greedily(Sequence& sequence, OrderWindow window, Bytes enough, pack::Clock& clock) {
+  Budget budget(pack::unlimited_work, &clock);
+  const auto goes_on = [&] { return sequence.peak(window) > enough && !budget.exhausted(); };
   const auto first = sequence.order().begin() + static_cast<std::ptrdiff_t>(window.first);
-  const Order present(first, first + static_cast<std::ptrdiff_t>(window.size()));
-  for (const Order& plan :
-       {present, depth_first(sequence, window, std::vector<Bytes>(window.size())),
-        depth_first(sequence, window, rank_by_need(sequence, window))}) {
-    if (sequence.peak(window) > enough) follow(sequence, window, plan, enough);
+  // All three start from the present order, so they are made before any is followed.
+  std::vector<Order> plans = {{first, first + static_cast<std::ptrdiff_t>(window.size())}};
+  for (const bool by_need : {false, true}) {
+    if (!budget.spend(work_per_state * static_cast<Work>(window.size()))) return;
+    plans.push_back(
+        depth_first(sequence, window,
+                    by_need ? rank_by_need(sequence, window) : std::vector<Bytes>(window.size())));
+  }
+  for (const Order& plan : plans) {
+    if (goes_on()) follow(sequence, window, plan, enough, budget);
   }
 }
 

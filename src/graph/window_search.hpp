@@ -14,8 +14,9 @@
 
 namespace memplan::graph {
 
-/// Tries the present order and two depth-first ones, each with the rule applied. Linear time.
-void improve_greedily(Sequence& sequence, OrderWindow window, Bytes enough);
+/// Tries the present order and two depth-first ones, each with the rule applied, until the clock
+/// expires. Linear time.
+void improve_greedily(Sequence& sequence, OrderWindow window, Bytes enough, pack::Clock& clock);
 
 /// Searches depth first over the sets of operators that have run, remembering those that fail, as
 /// in Ahn et al., "Ordering Chaos" (MLSys 2020), and bisects on the limit. Stops at a peak of
