@@ -1,6 +1,8 @@
 #include "pack/greedy.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "core/arithmetic.hpp"
 #include "core/sort.hpp"
@@ -54,6 +56,17 @@ std::optional<Offsets> greedy_by_size(const Instance& instance, Occupancy::Fit f
   const auto order =
       sorted_indices(instance.items.size(), [&](ItemIndex i) { return -instance.items[i].size; });
   return place_from_base(instance, order, fit, budget, cutoff);
+}
+
+std::optional<Offsets> greedy_by_bulk(const Instance& instance, Budget& budget) {
+  const auto order = sorted_indices(instance.items.size(), [&](ItemIndex i) {
+    const Item& item = instance.items[i];
+    const double bulk =
+        static_cast<double>(item.size) * std::sqrt(std::sqrt(item.upper - item.lower));
+    return -std::bit_cast<std::int64_t>(bulk);
+  });
+  Cutoff none;
+  return place_from_base(instance, order, Occupancy::Fit::lowest, budget, none);
 }
 
 std::optional<Offsets> greedy_latest_first(const Instance& instance, Budget& budget,

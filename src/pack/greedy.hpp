@@ -21,6 +21,10 @@ namespace memplan::pack {
 [[nodiscard]] std::optional<Offsets> greedy_by_size(const Instance& instance, Occupancy::Fit fit,
                                                     Budget& budget, Cutoff& cutoff);
 
+/// First fit by size times the fourth root of the lifetime. Among fixed items, it finds room for a
+/// few huge ones where the skyline, which takes the longest first, leaves none.
+[[nodiscard]] std::optional<Offsets> greedy_by_bulk(const Instance& instance, Budget& budget);
+
 /// First fit, backwards in time. In a chain whose outputs may each start a little below their
 /// input, every input then lands just above its output.
 [[nodiscard]] std::optional<Offsets> greedy_latest_first(const Instance& instance, Budget& budget,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -14,6 +15,17 @@ namespace memplan::pack {
 using Section = std::uint32_t;
 using ItemIndex = std::uint32_t;
 using Offsets = std::vector<Bytes>;
+
+/// Sections [lower, upper).
+struct Span {
+  Section lower = 0;
+  Section upper = 0;
+
+  [[nodiscard]] bool meets(const Span& other) const {
+    return lower < other.upper && other.lower < upper;
+  }
+  friend auto operator<=>(const Span&, const Span&) = default;
+};
 
 /// An item's bytes [begin, end), in use during sections [lower, upper).
 struct Piece {

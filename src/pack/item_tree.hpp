@@ -32,8 +32,8 @@ struct LeafOrder {
 
 /// A set of items that finds the one of highest priority inside a span of sections.
 ///
-/// Each node of a binary tree over the leaves knows its best item, and the latest start and the
-/// earliest end under it, which prune the search. A call takes about O(log n) time.
+/// Each node of a binary tree over short rows of leaves knows its best item, and the latest start
+/// and the earliest end under it, which prune the search. A call takes about O(log n) time.
 class ItemTree {
  public:
   /// An item that is not in the set has this priority.
@@ -45,18 +45,15 @@ class ItemTree {
   /// Gives every leaf the priority `priority_of(leaf)`, in linear time.
   template <typename PriorityOf>
   void assign(PriorityOf priority_of) {
-    const std::size_t count = order_->leaves.size();
-    for (std::uint32_t leaf = 0; leaf < count; ++leaf) {
-      nodes_[count + leaf] = leaf_node(leaf, priority_of(leaf));
-    }
-    for (std::size_t node = count; node-- > 1;) refresh(node);
+    for (std::uint32_t leaf = 0; leaf < priorities_.size(); ++leaf)
+      priorities_[leaf] = priority_of(leaf);
+    for (std::size_t node = nodes_.size(); node-- > 1;) refresh(node);
   }
   void insert(std::uint32_t leaf, std::uint64_t priority);
   void remove(std::uint32_t leaf);
 
-  [[nodiscard]] std::uint64_t priority(std::uint32_t leaf) const {
-    return nodes_[order_->leaves.size() + leaf].priority;
-  }
+  [[nodiscard]] std::uint64_t priority(std::uint32_t leaf) const { return priorities_[leaf]; }
+  /// Among equals, the first leaf.
   [[nodiscard]] std::optional<std::uint32_t> best_inside(Section lower, Section upper);
   [[nodiscard]] Work take_work();
 
@@ -70,15 +67,25 @@ class ItemTree {
     Section earliest_upper = std::numeric_limits<Section>::max();
   };
 
-  [[nodiscard]] Node leaf_node(std::uint32_t leaf, std::uint64_t priority) const {
-    const LeafOrder::Leaf& span = order_->leaves[leaf];
-    if (priority == absent) return {};
-    return {priority, leaf, span.lower, span.upper, span.lower, span.upper};
-  }
+  /// A search, with the best that it has found so far.
+  struct Query {
+    Span span;
+    std::uint64_t priority = absent;
+    std::uint32_t leaf = 0;
+
+    [[nodiscard]] bool is_beaten_by(std::uint64_t other, std::uint32_t at) const {
+      return other > priority || (other == priority && at < leaf);
+    }
+  };
+
   void refresh(std::size_t node);
-  void search(std::size_t node, Section lower, Section upper, Node& best);
+  void scan(std::size_t first, std::size_t last, Query& query);
+  void search(std::size_t node, Query& query);
 
   const LeafOrder* order_;
+  std::vector<std::uint64_t> priorities_;
+  /// The nodes from `rows_` on stand for one row each.
+  std::size_t rows_;
   std::vector<Node> nodes_;
   Work work_ = 0;
 };

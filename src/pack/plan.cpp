@@ -110,7 +110,8 @@ class Planner {
     }
     suites_.clear();
     function.buffers.reserve(problem_->buffers.size());
-    function.buffers.resize(problem_->buffers.size());
+    for (const Buffer& buffer : problem_->buffers)
+      function.buffers.push_back(placement_of(buffer, 0));
     for (std::size_t i = 0; i < pools_.size(); ++i)
       place_buffers(pools_[i], solutions[i], function);
     pack::judge(problem_->pools, options_->capacity, function);
@@ -123,7 +124,7 @@ class Planner {
       const Buffer* buffer = pool.requests[i].buffer;
       Placement& placement =
           function.buffers[static_cast<std::size_t>(buffer - problem_->buffers.data())];
-      placement = placement_of(*buffer, solution.offsets[i]);
+      placement.offset = solution.offsets[i];
       if (!solution.objects.empty()) placement.object = solution.objects[i];
     }
   }

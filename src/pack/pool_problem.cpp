@@ -19,16 +19,18 @@ namespace {
 /// Adds the pool's worst case to `total`, and returns whether that stays within max_bytes.
 template <typename AlignmentOf>
 bool add_end_to_end(const PoolProblem& problem, AlignmentOf alignment_of, Bytes& total) {
-  const Bytes start = first_free_offset(problem);
-  if (start > max_bytes) return false;
-  total += start + problem.pool.padding;
+  Bytes start = problem.pool.base;
+  total += problem.pool.padding;
   for (const Request& request : problem.requests) {
-    if (total > max_bytes) return false;
+    const Buffer& buffer = *request.buffer;
     // A buffer can lose bytes to alignment below it, and be rounded up above.
     const Bytes alignment = alignment_of(request);
-    if (alignment > max_bytes / 4) return false;
-    total += request.buffer->size + (2 * (alignment - 1));
+    if (total > max_bytes || alignment > max_bytes / 4) return false;
+    total += buffer.size + (2 * (alignment - 1));
+    if (buffer.offset) start = std::max(start, *buffer.offset + buffer.size);
   }
+  if (total > max_bytes) return false;
+  total += start;
   return total <= max_bytes;
 }
 

@@ -36,7 +36,7 @@ constexpr std::size_t most_buffers_for_full_runs = 20'000;
 constexpr Bytes tolerated_loss = 100;
 constexpr Work finishing_factor = 4;
 /// In a long pool, windows are tried before the greedy members, with this much work for each item.
-constexpr double early_window_work_per_item = 5000;
+constexpr double early_window_work_per_item = 12000;
 constexpr Work most_clique_work = 400'000'000;
 
 bool builds_whole_objects(Member member) {

@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "core/arithmetic.hpp"
-#include "core/sort.hpp"
+#include "pack/bans.hpp"
 
 namespace memplan::pack {
 namespace {
@@ -17,48 +17,9 @@ constexpr double pair_blame_kept = 0.9;
 constexpr int guided_percent = 50;
 constexpr int contrary_percent = 2;
 
-/// offset[second] - offset[first] must not lie strictly between `low` and `high`.
-struct Ban {
-  ItemIndex first;
-  ItemIndex second;
-  Bytes low;
-  Bytes high;
-};
-
-std::vector<Ban> find_bans(const Instance& instance) {
-  std::vector<ItemIndex> owner;
-  for (ItemIndex i = 0; i < instance.items.size(); ++i) {
-    owner.insert(owner.end(), instance.items[i].piece_count, i);
-  }
-  const std::vector<Piece>& pieces = instance.pieces;
-  const auto order = sorted_indices(pieces.size(), [&](auto p) { return pieces[p].lower; });
-  std::vector<Ban> bans;
-  for (auto one = order.begin(); one != order.end(); ++one) {
-    for (auto other = one + 1; other != order.end() && pieces[*other].lower < pieces[*one].upper;
-         ++other) {
-      const auto [a, b] = std::minmax(*one, *other);
-      bans.push_back(
-          {owner[a], owner[b], pieces[a].begin - pieces[b].end, pieces[a].end - pieces[b].begin});
-    }
-  }
-  std::sort(bans.begin(), bans.end(), [](const Ban& a, const Ban& b) {
-    return std::tie(a.first, a.second, a.low, a.high) < std::tie(b.first, b.second, b.low, b.high);
-  });
-  return bans;
-}
-
 }  // namespace
 
-bool PairSearch::suits(const Instance& instance) {
-  std::vector<std::int64_t> started_before(instance.sections + 1);
-  for (const Piece& piece : instance.pieces) ++started_before[piece.lower + 1];
-  std::partial_sum(started_before.begin(), started_before.end(), started_before.begin());
-  std::int64_t pairs = 0;
-  for (const Piece& piece : instance.pieces) {
-    pairs += started_before[piece.upper] - started_before[piece.lower];
-  }
-  return pairs <= most_pairs;
-}
+bool PairSearch::suits(const Instance& instance) { return count_pairs(instance) <= most_pairs; }
 
 PairSearch::PairSearch(const Instance& instance, std::uint64_t seed)
     : instance_(&instance),
@@ -73,14 +34,7 @@ PairSearch::PairSearch(const Instance& instance, std::uint64_t seed)
 }
 
 void PairSearch::find_pairs() {
-  const std::vector<Ban> bans = find_bans(*instance_);
-  for (auto next = bans.begin(); next != bans.end();) {
-    Ban ban = *next;
-    for (; next != bans.end() && next->first == ban.first && next->second == ban.second &&
-           next->low < ban.high;
-         ++next) {
-      ban.high = std::max(ban.high, next->high);
-    }
+  for (const Ban& ban : find_bans(*instance_)) {
     for (const Edge& edge :
          {Edge{ban.first, ban.second, ban.high}, Edge{ban.second, ban.first, -ban.low}}) {
       upward_[edge.below].push_back(static_cast<EdgeIndex>(edges_.size()));

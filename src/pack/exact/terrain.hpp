@@ -12,17 +12,6 @@
 
 namespace memplan::pack {
 
-/// Sections [lower, upper).
-struct Span {
-  Section lower = 0;
-  Section upper = 0;
-
-  [[nodiscard]] bool meets(const Span& other) const {
-    return lower < other.upper && other.lower < upper;
-  }
-  friend bool operator==(const Span&, const Span&) = default;
-};
-
 /// The space to fill: in each section, from its floor to its ceiling. No item ends above `height`.
 struct Room {
   std::vector<Bytes> floors;

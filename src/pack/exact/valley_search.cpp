@@ -1,6 +1,8 @@
 #include "pack/exact/valley_search.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <functional>
 #include <numeric>
 #include <utility>
@@ -9,14 +11,32 @@ namespace memplan::pack {
 namespace {
 
 constexpr std::int64_t failures_per_restart = 60;
-/// An item that fills its valley to one end leaves no sliver there.
-constexpr double flush_bonus = 4;
+/// An item whose top is level with the floor beside it makes one wider floor of the two.
+constexpr double level_bonus = 2.5;
 constexpr double blame_kept = 0.9;
 /// Shares of the restarts that branch only on the lowest valleys, and that favour blamed sections.
-constexpr int lowest_first_percent = 50;
+constexpr int lowest_first_percent = 70;
 constexpr int by_blame_percent = 25;
-/// Priorities grow at random by up to so many thousandths.
-constexpr std::int64_t most_noise = 600;
+/// A caller's preference is followed with at most so many thousandths of noise.
+constexpr std::int64_t most_obeying_noise = 600;
+
+/// Run times differ by orders of magnitude between orders, and no one order suits all inputs. So
+/// each restart takes one of these.
+constexpr std::array<ValleySearch::Style, 6> all_styles = {{
+    {.size_quarters = 4, .flush_bonus = 4, .noise = 600, .moves_per_height = 1},
+    {.size_quarters = 2, .flush_bonus = 4, .noise = 600, .moves_per_height = 75},
+    {.size_quarters = 2, .flush_bonus = 3, .noise = 300, .moves_per_height = 150},
+    {.size_quarters = 1, .flush_bonus = 3, .noise = 300, .moves_per_height = 150},
+    {.size_quarters = 1, .flush_bonus = 2, .noise = 600, .moves_per_height = 300},
+    {.size_quarters = 0, .flush_bonus = 1.6, .noise = 1500, .moves_per_height = 150},
+}};
+
+double power_in_quarters(Bytes size, int quarters) {
+  const double root = std::sqrt(std::sqrt(static_cast<double>(size)));
+  double power = 1;
+  for (int k = 0; k < quarters; ++k) power *= root;
+  return power;
+}
 
 std::vector<double> or_areas(std::vector<double> preference, const Instance& instance) {
   for (std::size_t i = preference.size(); i < instance.items.size(); ++i) {
@@ -61,21 +81,22 @@ void ValleySearch::restart() {
   // A caller's preference is followed closely at first, and later only every other time.
   obeys_ = has_preference_ && restarts_ % 2 == 1;
   lowest_first_ = obeys_ || random_.below(100) < lowest_first_percent;
+  style_ = obeys_ ? Style{.noise = std::min(50 * restarts_, most_obeying_noise)}
+                  : all_styles.at(random_.below(all_styles.size()));
 
-  // Run times differ by orders of magnitude between orders, and no one order suits all inputs.
   const bool by_blame = !obeys_ && restarts_ > 1 && random_.below(100) < by_blame_percent;
   std::vector<double> weight_before(blame_.size() + 1);
   for (std::size_t s = 0; s < blame_.size(); ++s) {
     blame_[s] *= blame_kept;
     weight_before[s + 1] = weight_before[s] + (1 + blame_[s]);
   }
-  const std::int64_t noise = obeys_ ? std::min(50 * restarts_, most_noise) : most_noise;
   for (std::size_t i = 0; i < priorities_.size(); ++i) {
     const Item& item = instance_->items[i];
     const double length =
         by_blame ? weight_before[item.upper] - weight_before[item.lower] : item.upper - item.lower;
-    const double weight = obeys_ ? preference_[i] : static_cast<double>(item.extent) * length;
-    priorities_[i] = weight * static_cast<double>(1000 + random_.below(noise));
+    const double weight =
+        obeys_ ? preference_[i] : power_in_quarters(item.extent, style_.size_quarters) * length;
+    priorities_[i] = weight * static_cast<double>(1000 + random_.below(style_.noise));
   }
 }
 
@@ -124,9 +145,10 @@ std::optional<DeadEnd> ValleySearch::pick_section(const Valley& valley, Choice c
     const bool may_rise = !survey_.forced && terrain_.slack(s) >= survey_.next_level - valley.level;
     if (count == 0 && !may_rise && !survey_.forced) return DeadEnd{s, choice.reason};
     if (count == 0) continue;
-    // Fewest moves first, and among those the least slack.
-    const double tightness = static_cast<double>(terrain_.slack(s)) * per_byte;
-    const double score = (count + (may_rise ? 1 : 0)) + tightness;
+    // Few moves and little slack go first, and a single move before all.
+    const int moves = count + (may_rise ? 1 : 0);
+    const double slack = static_cast<double>(terrain_.slack(s)) * per_byte;
+    const double score = moves + (moves > 1 ? slack * style_.moves_per_height : slack);
     if (pick && score >= pick->score) continue;
     choice.gives_up = {s, s + 1};
     choice.raised_level = may_rise ? survey_.next_level : valley.level;
@@ -143,8 +165,10 @@ void ValleySearch::push(const Pick& pick) {
     const Terrain::Tile& tile = terrain_.tile(t);
     if (!tile.span.meets(pick.choice.gives_up)) continue;
     double priority = priorities_[tile.item];
-    if (!obeys_ && tile.span.lower == pick.valley.span.lower) priority *= flush_bonus;
-    if (!obeys_ && tile.span.upper == pick.valley.span.upper) priority *= flush_bonus;
+    for (const Bytes beside : {terrain_.left_of(tile.span), terrain_.right_of(tile.span)}) {
+      if (beside > pick.valley.level) priority *= style_.flush_bonus;
+      if (beside == pick.valley.level + tile.height && !obeys_) priority *= level_bonus;
+    }
     ranked_.emplace_back(priority, tile.item);
   }
   std::sort(ranked_.begin(), ranked_.end(), std::greater<>());

@@ -16,14 +16,28 @@ namespace memplan::pack {
 ///
 /// It builds plans from the bottom up, like MiniMalloc (Moffitt, ASPLOS 2023), but branches as an
 /// exact cover does: it picks one section on the floor of a valley, and tries each item that could
-/// lie there, and then none. Sections with few choices go first. Each dead end comes with the span
-/// of sections that causes it, and the search jumps back over the moves outside that span, which
-/// also keeps independent parts from multiplying each other's work. Restarts vary the order.
+/// lie there, and then none. Sections with few choices and little slack go first. Each dead end
+/// comes with the span of sections that causes it, and the search jumps back over the moves outside
+/// that span, which also keeps independent parts from multiplying each other's work. Restarts vary
+/// the order.
 ///
 /// A node costs O(sections + items). Memory is linear.
 class ValleySearch final : public ExactSearch {
  public:
-  /// Items with a higher `preference` tend to go lower. If it is empty, their area decides.
+  /// How one restart orders its moves.
+  struct Style {
+    /// An item's priority is its length times its size to the power of so many quarters.
+    int size_quarters = 0;
+    /// For each end at which it fills its valley, and so leaves no sliver.
+    double flush_bonus = 1;
+    /// Priorities grow at random by up to so many thousandths.
+    std::int64_t noise = 1;
+    /// In choosing a section, slack of the room's whole height counts as this many more moves.
+    double moves_per_height = 1;
+  };
+
+  /// Items with a higher `preference` tend to go lower. If it is empty, their lengths and sizes
+  /// decide.
   ValleySearch(const Instance& instance, std::uint64_t seed, std::vector<double> preference = {},
                PruningRules rules = {});
 
@@ -86,6 +100,7 @@ class ValleySearch final : public ExactSearch {
   std::int64_t failures_left_ = 0;
   bool obeys_ = false;
   bool lowest_first_ = false;
+  Style style_;
   std::vector<double> priorities_;
   /// How often each section was a dead end, with older ones fading.
   std::vector<double> blame_;

@@ -3,7 +3,7 @@
 #include "core/random.hpp"
 #include "pack/exact/pair_search.hpp"
 #include "pack/exact/valley_search.hpp"
-#include "pack/search/blocks.hpp"
+#include "pack/glue/blocks.hpp"
 #include "pack/search/worker.hpp"
 
 namespace memplan::pack {
@@ -11,7 +11,6 @@ namespace {
 
 constexpr std::int64_t failures_per_step = 50;
 constexpr std::int64_t failures_per_gluing = 200;
-constexpr std::size_t tries_per_slow_gluing = 7;
 constexpr std::array glue_percents = {100, 90, 80, 60};
 
 Bytes target_for(Aim aim, const Standing& standing, Random& random) {
@@ -55,10 +54,8 @@ class BlockWorker final : public Worker {
       : instance_(&instance), aim_(aim), random_(seed) {}
 
   void step(Standing& standing, Budget& budget) override {
-    Blocks::Chaining chaining =
+    const Blocks::Chaining chaining =
         random_.one_in(2) ? Blocks::Chaining::unrivalled : Blocks::Chaining::anywhere;
-    if (aim_ == Aim::goal && (tries_ + 1) % tries_per_slow_gluing == 0)
-      chaining = Blocks::Chaining::balanced;
     const Blocks blocks(*instance_, glue_percents.at(tries_++ % glue_percents.size()), chaining,
                         random_, budget);
     ValleySearch search(blocks.instance(), random_.next());

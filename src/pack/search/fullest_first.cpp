@@ -13,7 +13,7 @@
 namespace memplan::pack {
 namespace {
 
-constexpr int group_skyline_rounds = 12;
+constexpr int group_skyline_rounds = 8;
 /// A group without obstacles is easier to search, and no other can make up for it.
 constexpr Work unpinned_work_factor = 8;
 
@@ -65,7 +65,7 @@ class FullestFirst {
          first < window_.last; first = last, last += width) {
       all.push_back({first, std::min(last, window_.last)});
     }
-    std::ranges::stable_sort(all, {}, [&](Stretch group) { return -segments_->load(group); });
+    std::ranges::stable_sort(all, {}, [&](Stretch group) { return -segments_->peak(group).load; });
     return all;
   }
 
@@ -121,16 +121,26 @@ class FullestFirst {
     return part.height(*offsets);
   }
 
+  std::optional<Offsets> first_plan(const Instance& part, bool in_haste, Budget& budget) {
+    Skyline skyline(part, plan_->random().next());
+    std::optional<Offsets> best = skyline.lowest_of(in_haste ? 1 : 2, aim_, aim_, budget);
+    const auto goes_on = [&] { return !in_haste && best && part.height(*best) > aim_; };
+    const auto keep_lower = [&](std::optional<Offsets> other) {
+      if (other && part.height(*other) < part.height(*best)) best = std::move(other);
+    };
+    if (goes_on()) keep_lower(greedy_by_bulk(part, budget));
+    if (goes_on()) keep_lower(skyline.lowest_of(group_skyline_rounds, aim_, aim_, budget));
+    return best;
+  }
+
   std::optional<Bytes> place(std::vector<ItemIndex> items) {
     if (items.empty()) return 0;
     const Instance part = with_obstacles(items);
     const bool has_pins = std::ranges::any_of(
         items, [&](ItemIndex i) { return is_placed(i) && !item(i).is_fixed(); });
     // One group done in haste would spoil all the work on the others, so the budget may be passed.
-    const int rounds = plan_->work_left() > -overdraft_ ? group_skyline_rounds : 1;
     Budget budget = plan_->budget(unlimited_work);
-    std::optional<Offsets> offsets =
-        Skyline(part, plan_->random().next()).lowest_of(rounds, aim_, aim_, budget);
+    std::optional<Offsets> offsets = first_plan(part, plan_->work_left() < -overdraft_, budget);
     plan_->charge(budget.spent());
     if (!offsets || plan_->is_late()) return std::nullopt;
     if (part.height(*offsets) > aim_ && plan_->work_left() > 0) {
@@ -146,17 +156,20 @@ class FullestFirst {
     return part.height(*offsets);
   }
 
-  /// The items that cross the group's edges hinder its neighbours least at the bottom. So they go
-  /// there first, if the group can spare the holes that they are likely to leave.
+  /// The items that cross the group's edges hinder its neighbours least at the bottom. Those that
+  /// are live in its fullest section go there first, as they leave no hole where none can be
+  /// spared.
   std::optional<Bytes> place_group(Stretch group) {
     std::vector<ItemIndex> items = segments_->items_in(group);
     std::erase_if(items, [&](ItemIndex i) { return is_placed(i); });
-    std::vector<ItemIndex> inner;
+    const Section fullest = segments_->peak(group).section;
     std::vector<ItemIndex> crossing;
-    Bytes spare = aim_ - plan_->instance().base - segments_->load(group);
-    for (const ItemIndex i : items) (plan_->can_move_in(group, i) ? inner : crossing).push_back(i);
-    for (const ItemIndex i : crossing) spare -= item(i).extent / 2;
-    if (spare >= 0 && !crossing.empty()) {
+    std::vector<ItemIndex> inner;
+    for (const ItemIndex i : items) {
+      const bool is_at_peak = item(i).lower <= fullest && fullest < item(i).upper;
+      (is_at_peak && !plan_->can_move_in(group, i) ? crossing : inner).push_back(i);
+    }
+    if (!crossing.empty()) {
       const std::optional<Bytes> low = sink(crossing);
       const std::optional<Bytes> rest = low ? place(inner) : std::nullopt;
       if (!rest) return std::nullopt;

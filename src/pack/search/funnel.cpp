@@ -22,7 +22,8 @@ constexpr int funnel_skyline_rounds = 16;
 class Funnel {
  public:
   /// Holds the items that meet `bottom` and end at `level` or above, and all that lie over them.
-  Funnel(LongPlan& plan, Stretch window, Span bottom, Bytes level)
+  /// It is incomplete if the budget runs out.
+  Funnel(LongPlan& plan, Stretch window, Span bottom, Bytes level, Budget& budget)
       : plan_(&plan),
         window_(window),
         span_{plan.segments().start(window.first), plan.segments().start(window.last)},
@@ -42,7 +43,7 @@ class Funnel {
           floors_[s] = std::max(floors_[s], offset + piece.end);
         });
       }
-      plan.charge(40 + std::min(item.upper - item.lower, span_.upper - span_.lower));
+      if (!budget.spend(40 + std::min(item.upper - item.lower, span_.upper - span_.lower))) return;
     }
   }
 
@@ -99,14 +100,16 @@ void refill_funnel(LongPlan& plan, Bytes aim, std::size_t width) {
                     highest.upper + random.below(most_reach + 1)};
   const Bytes room = before - plan.instance().base;
   const Bytes depth = room - random.below(room - (room / 100 * least_depth_percent));
-  const Funnel funnel(plan, window, bottom, before - depth);
-  const Instance part = funnel.to_instance();
-
   Budget budget = plan.budget(plan.work_left());
-  const std::optional<Offsets> offsets =
-      Skyline(part, random.next()).lowest_of(funnel_skyline_rounds, aim, aim, budget);
+  const Funnel funnel(plan, window, bottom, before - depth, budget);
+  std::optional<Offsets> offsets;
+  if (!budget.exhausted()) {
+    const Instance part = funnel.to_instance();
+    offsets = Skyline(part, random.next()).lowest_of(funnel_skyline_rounds, aim, aim, budget);
+    if (offsets && part.height(*offsets) >= before) offsets.reset();
+  }
   plan.charge(budget.spent());
-  if (!offsets || part.height(*offsets) >= before) return;
+  if (!offsets) return;
   plan.adopt(funnel.items(), *offsets);
   plan.accept(window, Member::skyline);
 }

@@ -3,6 +3,7 @@
 #include "core/random.hpp"
 #include "core/sort.hpp"
 #include "pack/greedy.hpp"
+#include "pack/search/squeeze.hpp"
 #include "pack/search/worker.hpp"
 #include "pack/skyline.hpp"
 
@@ -64,7 +65,26 @@ class FirstFitWorker final : public Worker {
   std::int64_t rounds_ = 0;
 };
 
+class SqueezeWorker final : public Worker {
+ public:
+  SqueezeWorker(const Instance& instance, std::uint64_t seed) : squeeze_(instance, seed) {}
+
+  void step(Standing& standing, Budget& budget) override {
+    if (squeeze_.height() < standing.goal() || squeeze_.height() >= standing.height()) {
+      squeeze_.press(standing.best(), standing.goal());
+    }
+    if (squeeze_.sweep(budget)) standing.offer(squeeze_.offsets());
+  }
+
+ private:
+  Squeeze squeeze_;
+};
+
 }  // namespace
+
+std::unique_ptr<Worker> squeeze_worker(const Instance& instance, std::uint64_t seed) {
+  return std::make_unique<SqueezeWorker>(instance, seed);
+}
 
 std::unique_ptr<Worker> skyline_worker(const Instance& instance, std::uint64_t seed) {
   return std::make_unique<SkylineWorker>(instance, seed);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "pack/exact/pair_search.hpp"
+#include "pack/search/squeeze.hpp"
 
 namespace memplan::pack {
 namespace {
@@ -13,41 +14,68 @@ constexpr std::size_t tiny_size = 60;
 /// the peak and on patches: at first, and then altogether.
 constexpr std::size_t small_size = 1000;
 constexpr std::size_t medium_size = 5000;
+/// The layered workers start one after another, since most instances need none or only one.
+constexpr Work layer_delay_per_piece = 5000;
 
 template <typename Make, typename... Aims>
 Role role(const Instance& instance, Member member, Make make, Aims... aim) {
   return {member, [=, on = &instance](std::uint64_t seed) { return make(*on, aim..., seed); }};
 }
 
+/// The workers for gaps, and for instances that are too large to get really tight.
+void add_loose_roles(const Instance& instance, std::vector<Role>& roles) {
+  const bool is_large = instance.pieces.size() > small_size;
+  if (instance.has_gaps && instance.items.size() > tiny_size)
+    roles.insert(roles.end(), is_large ? 2 : 1, role(instance, Member::local_search, nest_worker));
+  if ((is_large || !instance.is_plain()) && Squeeze::suits(instance)) {
+    Role squeeze = role(instance, Member::local_search, squeeze_worker);
+    squeeze.delay = Squeeze::work_to_start(instance);
+    roles.insert(roles.end(), is_large && instance.has_gaps ? 2 : 1, squeeze);
+  }
+}
+
 std::vector<Role> all_roles(const Instance& instance, bool is_brief) {
   const auto valleys = [&](Aim aim) { return role(instance, Member::exact, valley_worker, aim); };
   const auto pairs = [&](Aim aim) { return role(instance, Member::exact, pair_worker, aim); };
   const auto blocks = [&](Aim aim) { return role(instance, Member::exact, block_worker, aim); };
+  const auto layers = [&](bool has_holes, Work turn) {
+    Role layered = role(instance, Member::exact, layer_worker, has_holes);
+    layered.delay = turn * layer_delay_per_piece * std::ssize(instance.pieces);
+    return layered;
+  };
   const Role peak = role(instance, Member::exact, peak_worker);
   const Role skyline = role(instance, Member::skyline, skyline_worker);
   const Role repair = role(instance, Member::local_search, repair_worker);
   const Role first_fit = role(instance, Member::local_search, first_fit_worker);
+  const Role filler = instance.is_plain() ? skyline : first_fit;
 
   const std::size_t size = instance.pieces.size();
   const bool has_few_pairs = PairSearch::suits(instance);
-  if (instance.has_overhangs) {
-    if (!has_few_pairs) return {peak, first_fit, skyline, first_fit};
-    return {pairs(Aim::goal), first_fit,          pairs(Aim::between), peak,
-            pairs(Aim::step), pairs(Aim::between)};
+  std::vector<Role> roles;
+  if (instance.has_overhangs && has_few_pairs) {
+    roles = {pairs(Aim::goal), first_fit,          pairs(Aim::between), peak,
+             pairs(Aim::step), pairs(Aim::between)};
+  } else if (instance.has_overhangs) {
+    roles = {peak, first_fit, skyline, first_fit};
+  } else if (size > (is_brief ? small_size : medium_size)) {
+    roles = {peak, skyline, repair, filler};
+  } else {
+    roles = {blocks(Aim::goal),  valleys(Aim::between), repair, blocks(Aim::between), peak,
+             valleys(Aim::goal), layers(false, 1)};
+    if (size > small_size) std::swap(roles.front(), roles[4]);
+    if (size > small_size || !instance.is_plain()) {
+      roles.insert(roles.end(), {filler, repair, repair});
+    } else {
+      roles.insert(roles.end(), {blocks(Aim::goal), layers(true, 2), layers(false, 3),
+                                 layers(true, 4), layers(true, 5)});
+    }
+    // Branching on pairs sees fixed items and alignment from above as well as from below.
+    if (has_few_pairs && !instance.is_plain())
+      roles.insert(roles.end(), {pairs(Aim::goal), pairs(Aim::between)});
+    if (instance.items.size() <= tiny_size && size <= small_size && has_few_pairs)
+      roles.insert(roles.end(), {valleys(Aim::step), pairs(Aim::step), pairs(Aim::goal)});
   }
-  const Role filler = instance.is_plain() ? skyline : first_fit;
-  if (size > (is_brief ? small_size : medium_size)) return {peak, skyline, repair, filler};
-  std::vector<Role> roles = {
-      blocks(Aim::goal),  valleys(Aim::between), repair, blocks(Aim::between), peak,
-      valleys(Aim::goal), blocks(Aim::between),  repair};
-  if (size > small_size) std::swap(roles.front(), roles[4]);
-  if (size > small_size || !instance.is_plain()) roles.insert(roles.end(), {filler, repair});
-  // Branching on pairs sees fixed items and alignment from above as well as from below.
-  if (has_few_pairs)
-    roles.insert(roles.end(),
-                 {pairs(Aim::goal), instance.is_plain() ? blocks(Aim::goal) : pairs(Aim::between)});
-  if (instance.items.size() <= tiny_size && size <= small_size && has_few_pairs)
-    roles.insert(roles.end(), {valleys(Aim::step), pairs(Aim::step)});
+  add_loose_roles(instance, roles);
   return roles;
 }
 

@@ -15,6 +15,8 @@ namespace memplan::pack {
 struct Role {
   Member member;
   std::function<std::unique_ptr<Worker>(std::uint64_t seed)> hire;
+  /// It joins in once the others have had this much work, as it is slow to start.
+  Work delay = 0;
 };
 
 /// The workers that suit an instance's size and shapes, most promising first: those of `members`,

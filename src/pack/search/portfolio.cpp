@@ -105,7 +105,9 @@ class Portfolio {
     const auto seats = settings_->work == unlimited_work ? settings_->threads : 0;
     for (Role& role : line_up(contest.instance, settings_->members, settings_->is_brief,
                               static_cast<std::size_t>(seats))) {
-      contest.seats.emplace_back().role = std::move(role);
+      Seat& seat = contest.seats.emplace_back();
+      seat.credit = -role.delay;
+      seat.role = std::move(role);
     }
     return !contest.seats.empty();
   }

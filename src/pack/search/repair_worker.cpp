@@ -5,7 +5,6 @@
 // off plateaus.
 
 #include <algorithm>
-#include <array>
 #include <vector>
 
 #include "core/random.hpp"
@@ -17,10 +16,19 @@
 namespace memplan::pack {
 namespace {
 
-constexpr std::size_t smallest_patch = 12;
-constexpr std::size_t largest_patch = 200;
-constexpr std::int64_t failures_per_patch = 50;
-constexpr int sideways_percent = 30;
+/// The size and the effort of a patch that should gain, and of one that is only reshuffled.
+struct PatchKind {
+  std::size_t most_items;
+  std::int64_t failures;
+};
+constexpr PatchKind gaining_patch{160, 90};
+constexpr PatchKind sideways_patch{70, 25};
+/// A patch's size is halved up to this many times.
+constexpr unsigned most_halvings = 2;
+/// Patches are up to 2 to this power times as wide as they are high, or as high as they are wide.
+/// Long items can trade places only in a flat one.
+constexpr unsigned most_aspect_bits = 5;
+constexpr std::size_t most_patch_items = 800;
 
 /// An item's place relative to the patch, as two bits: over some item of it, and under some.
 constexpr unsigned over = 1;
@@ -45,18 +53,21 @@ class RepairWorker final : public Worker {
     if (stacking_.order().empty() || standing.height() < stacking_.height()) {
       adopt(standing.best());
     }
-    const bool sideways = random_.below(100) < sideways_percent;
-    const Patch patch = cut(sideways ? random_.below<ItemIndex>(count()) : critical_item());
+    const bool sideways = random_.one_in(2);
+    const PatchKind kind = sideways ? sideways_patch : gaining_patch;
+    const bool is_anywhere = sideways && random_.one_in(3);
+    const Patch patch = cut(is_anywhere ? random_.below(count()) : critical_item(), kind);
     budget.spend(60 * std::ssize(instance_->pieces));
-    if (patch.source.size() > 4 * largest_patch) return;
+    if (patch.source.size() > most_patch_items) return;
 
     const Bytes height = stacking_.height();
-    const Bytes gain = random_.one_in(2) ? 1 : (height - standing.goal()) >> random_.below(8);
+    const Bytes gain = random_.one_in(8) ? 1 : (height - standing.goal()) >> random_.below(8);
     ValleySearch search(patch.instance, random_.next());
     for (const Bytes target : {height - std::max<Bytes>(gain, 1), height}) {
       if (sideways && target < height) continue;
       search.aim(room_for(patch, target));
-      const Outcome outcome = search.run(failures_per_patch, budget);
+      const Outcome outcome =
+          search.run((target < height ? gaining_patch : sideways_patch).failures, budget);
       if (outcome == Outcome::found) insert(patch, search.offsets());
       if (outcome != Outcome::impossible) break;
     }
@@ -90,13 +101,14 @@ class RepairWorker final : public Worker {
   }
 
   /// Marks the items nearest to a point of `centre`, in a box of random size and shape.
-  std::vector<unsigned> mark_near(ItemIndex centre) {
+  std::vector<unsigned> mark_near(ItemIndex centre, PatchKind kind) {
     const std::vector<Item>& items = instance_->items;
     const Offsets& offsets = stacking_.offsets();
     const Step time = random_.between(items[centre].lower, items[centre].upper - 1);
     const Bytes address = offsets[centre] + (items[centre].extent / 2);
-    const double bytes_per_section = static_cast<double>(stacking_.height() - instance_->base) /
-                                     instance_->sections * (1U << random_.below(7U)) / 8;
+    const double bytes_per_section =
+        static_cast<double>(stacking_.height() - instance_->base) / instance_->sections *
+        (1U << random_.below((2 * most_aspect_bits) + 1)) / (1U << most_aspect_bits);
     std::vector<std::pair<double, ItemIndex>> by_distance;
     by_distance.reserve(items.size());
     for (ItemIndex i = 0; i < items.size(); ++i) {
@@ -105,7 +117,7 @@ class RepairWorker final : public Worker {
       by_distance.emplace_back(
           std::max(static_cast<double>(across) * bytes_per_section, static_cast<double>(up)), i);
     }
-    const std::size_t scale = std::max(smallest_patch, largest_patch >> random_.below(4U));
+    const std::size_t scale = kind.most_items >> random_.below(most_halvings + 1);
     const std::size_t size = std::min(items.size(), scale - random_.below(scale / 2));
     const auto last = by_distance.begin() + static_cast<std::ptrdiff_t>(size);
     std::nth_element(by_distance.begin(), last - 1, by_distance.end());
@@ -116,9 +128,9 @@ class RepairWorker final : public Worker {
 
   /// Whatever lies between two items of the patch joins it. Then each section holds, from the
   /// bottom: items that stay, the patch, and items that rise.
-  Patch cut(ItemIndex centre) {
+  Patch cut(ItemIndex centre, PatchKind kind) {
     Patch patch;
-    std::vector<unsigned>& side = patch.side = mark_near(centre);
+    std::vector<unsigned>& side = patch.side = mark_near(centre, kind);
     const std::vector<Stacking::Contact>& contacts = stacking_.contacts();
     for (const auto& contact : contacts) side[contact.above] |= side[contact.below] & over;
     for (auto c = contacts.rbegin(); c != contacts.rend(); ++c) {

@@ -12,8 +12,11 @@ namespace {
 
 /// Smaller instances are searched whole.
 constexpr std::size_t least_pieces_to_cut = 5000;
-constexpr std::size_t least_segments = 6;
+constexpr std::size_t least_segments = 4;
 constexpr std::uint32_t least_run_items = 32;
+/// A cut is dropped if it is this many times as thick as one of the few on either side.
+constexpr std::uint32_t most_thickness_factor = 4;
+constexpr std::size_t compared_cuts = 3;
 
 /// Divides the sections into runs in which as many items start as are ever live at once, and cuts
 /// at the thinnest point of each run that is no thicker than those of both its neighbours.
@@ -48,8 +51,19 @@ std::vector<Section> thin_points(const Instance& instance) {
       cuts.push_back(thinnest[run]);
     }
   }
-  cuts.push_back(instance.sections);
-  return cuts;
+  // A cut through the middle of a repeated step is thin only by comparison with the rest of it.
+  std::vector<Section> kept = {0};
+  for (std::size_t k = 1; k < cuts.size(); ++k) {
+    std::uint32_t thinnest_near = crossing[cuts[k]];
+    for (std::size_t near = std::max(k, compared_cuts + 1) - compared_cuts;
+         near < std::min(k + compared_cuts + 1, cuts.size()); ++near) {
+      thinnest_near = std::min(thinnest_near, crossing[cuts[near]]);
+    }
+    if (crossing[cuts[k]] <= (most_thickness_factor * thinnest_near) + least_run_items)
+      kept.push_back(cuts[k]);
+  }
+  kept.push_back(instance.sections);
+  return kept;
 }
 
 }  // namespace
@@ -70,7 +84,8 @@ Segments::Segments(const Instance& instance, std::vector<Section> cuts)
   std::uint32_t rank = 0;
   for (std::size_t segment = 0; segment < count(); ++segment) {
     const Section end = cuts_[segment + 1];
-    loads_.push_back(*std::max_element(loads.begin() + cuts_[segment], loads.begin() + end));
+    const auto peak = std::max_element(loads.begin() + cuts_[segment], loads.begin() + end);
+    peaks_.push_back({*peak, static_cast<Section>(peak - loads.begin())});
     first_starting_.push_back(rank);
     for (; rank < by_start_.size() && instance.items[by_start_[rank]].lower < end; ++rank) {
       const Item& item = instance.items[by_start_[rank]];
@@ -94,10 +109,9 @@ Stretch Segments::widened(Stretch stretch, std::size_t margin) const {
           std::min(stretch.last + margin, count())};
 }
 
-Bytes Segments::load(Stretch stretch) const {
-  Bytes most = 0;
-  for (std::size_t s = stretch.first; s < stretch.last; ++s) most = std::max(most, loads_[s]);
-  return most;
+Segments::Peak Segments::peak(Stretch stretch) const {
+  return std::ranges::max(std::span(peaks_).subspan(stretch.first, stretch.last - stretch.first),
+                          {}, &Peak::load);
 }
 
 std::vector<ItemIndex> Segments::items_in(Stretch stretch) const {

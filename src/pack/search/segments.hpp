@@ -21,6 +21,11 @@ struct Stretch {
 /// times as many items as are ever live at once, so most items lie inside one.
 class Segments {
  public:
+  struct Peak {
+    Bytes load;
+    Section section;
+  };
+
   /// Nothing if the instance is small, or has too few such cuts. Takes linear time.
   [[nodiscard]] static std::optional<Segments> of(const Instance& instance);
 
@@ -30,8 +35,8 @@ class Segments {
   [[nodiscard]] Stretch stretch_of(const Item& item) const;
   /// With up to `margin` more segments on each side.
   [[nodiscard]] Stretch widened(Stretch stretch, std::size_t margin) const;
-  /// The largest load of a section in the stretch.
-  [[nodiscard]] Bytes load(Stretch stretch) const;
+  /// The first section of the stretch with its largest load.
+  [[nodiscard]] Peak peak(Stretch stretch) const;
   /// The items whose lifetimes meet the stretch, in order of their start.
   [[nodiscard]] std::vector<ItemIndex> items_in(Stretch stretch) const;
 
@@ -39,7 +44,7 @@ class Segments {
   Segments(const Instance& instance, std::vector<Section> cuts);
 
   std::vector<Section> cuts_;
-  std::vector<Bytes> loads_;
+  std::vector<Peak> peaks_;
   std::vector<ItemIndex> by_start_;
   /// For each segment, where the items that start in it begin in `by_start_`.
   std::vector<std::uint32_t> first_starting_;

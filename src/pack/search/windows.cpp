@@ -10,33 +10,75 @@
 #include "pack/search/fullest_first.hpp"
 #include "pack/search/funnel.hpp"
 #include "pack/search/long_plan.hpp"
+#include "pack/search/squeeze.hpp"
 
 namespace memplan::pack {
 namespace {
 
 /// Gains count in these parts of the way to the aim. Less than one is kept, but is no progress.
 constexpr Bytes parts_of_a_success = 8;
+constexpr Bytes success = 1024;
+constexpr int tries_remembered = 8;
 /// A guess at a window's work, until some have been done.
 constexpr Work usual_work_per_piece = 6000;
-constexpr Work stuck_share = 4;
+constexpr Work squeeze_patience_per_piece = 40'000;
+constexpr Work stuck_share = 6;
+
+/// The items of a window around the highest one, with those that may not move there fixed.
+struct PinnedWindow {
+  PinnedWindow(LongPlan& plan, Bytes wanted, std::size_t width)
+      : stretch(plan.segments().widened(plan.segments().stretch_of(plan.item(plan.highest_item())),
+                                        width)),
+        items(plan.segments().items_in(stretch)),
+        aim(wanted) {
+    const auto stays = [&](ItemIndex i) { return !plan.can_move_in(stretch, i); };
+    part = plan.excerpt(items, stays).build(plan.instance().base);
+    for (const ItemIndex i : items) {
+      offsets.push_back(plan.offset(i));
+      if (stays(i)) aim = std::max(aim, plan.top(i));
+    }
+  }
+
+  /// Keeps `offsets` if they are lower than the plan was.
+  void hand_back(LongPlan& plan, Member winner) const {
+    if (part.height(offsets) >= plan.height()) return;
+    plan.adopt(items, offsets);
+    plan.accept(stretch, winner);
+  }
+
+  Stretch stretch;
+  std::vector<ItemIndex> items;
+  /// No lower than its fixed items.
+  Bytes aim;
+  Instance part;
+  Offsets offsets;
+};
 
 void improve_in_place(LongPlan& plan, Bytes aim, std::size_t width) {
-  const Segments& segments = plan.segments();
-  const Stretch window =
-      segments.widened(segments.stretch_of(plan.item(plan.highest_item())), width);
-  const std::vector<ItemIndex> items = segments.items_in(window);
-  const auto stays = [&](ItemIndex i) { return !plan.can_move_in(window, i); };
-  const Instance part = plan.excerpt(items, stays).build(plan.instance().base);
-  Offsets offsets;
-  for (const ItemIndex i : items) {
-    offsets.push_back(plan.offset(i));
-    if (stays(i)) aim = std::max(aim, plan.top(i));
+  PinnedWindow window(plan, aim, width);
+  if (window.aim >= plan.height()) return;
+  PortfolioResult found =
+      plan.search(window.part, std::move(window.offsets), window.aim, 1, plan.work_left());
+  window.offsets = std::move(found.offsets);
+  if (found.winner) window.hand_back(plan, *found.winner);
+}
+
+void squeeze_window(LongPlan& plan, Bytes aim, std::size_t width) {
+  PinnedWindow window(plan, aim, width);
+  if (window.aim >= plan.height() || !Squeeze::suits(window.part)) return;
+  Squeeze squeeze(window.part, plan.random().next());
+  const Work patience = squeeze_patience_per_piece * std::ssize(window.part.pieces);
+  Budget budget = plan.budget(plan.work_left());
+  for (bool is_lower = true; is_lower && window.part.height(window.offsets) > window.aim;) {
+    squeeze.press(window.offsets, window.aim);
+    const Work stop = budget.spent() + patience;
+    do {
+      is_lower = squeeze.sweep(budget);
+    } while (!is_lower && budget.spent() < stop && !budget.exhausted());
+    if (is_lower) window.offsets = squeeze.offsets();
   }
-  if (aim >= plan.height()) return;
-  const PortfolioResult found = plan.search(part, std::move(offsets), aim, 1, plan.work_left());
-  if (!found.winner || part.height(found.offsets) >= plan.height()) return;
-  plan.adopt(items, found.offsets);
-  plan.accept(window, *found.winner);
+  plan.charge(budget.spent());
+  window.hand_back(plan, Member::local_search);
 }
 
 /// One way to change a window, and how it has fared.
@@ -45,17 +87,22 @@ struct WindowMethod {
   /// While there is no progress, the width changes after this many tries. It keeps coming back to
   /// 1, since a try can fail by bad luck.
   std::int64_t tries_per_width;
+  /// These two fade, so that one costly try does not rule a method out for good.
   Work spent = 0;
   Bytes gains = 0;
   /// Since any method last made progress.
   Work spent_in_vain = 0;
   std::int64_t tries = 0;
 
+  void forget() {
+    spent -= spent / tries_remembered;
+    gains -= gains / tries_remembered;
+  }
   [[nodiscard]] std::size_t width() const {
     return static_cast<std::size_t>(luby(1 + (tries / tries_per_width)));
   }
   [[nodiscard]] Work expected_work() const {
-    return (spent / (parts_of_a_success + gains) * parts_of_a_success) + spent_in_vain;
+    return (spent / (success + gains) * success) + spent_in_vain;
   }
 };
 
@@ -63,6 +110,7 @@ class WindowSearch {
  public:
   explicit WindowSearch(LongPlan& plan) : plan_(&plan) {
     if (plan.allows(Member::skyline)) methods_ = {{plan_fullest_first, 1}, {refill_funnel, 4}};
+    if (plan.allows(Member::local_search)) methods_.push_back({squeeze_window, 1});
     methods_.push_back({improve_in_place, 1});
   }
 
@@ -85,9 +133,10 @@ class WindowSearch {
     const Bytes gain = std::min((before - plan_->height_of(centre)) / part, parts_of_a_success);
     ++windows_;
     ++method.tries;
+    for (WindowMethod& any : methods_) any.forget();
     method.spent += work;
     method.spent_in_vain += work;
-    method.gains += gain;
+    method.gains += gain * success / parts_of_a_success;
     if (gain > 0) start_over();
     return true;
   }

@@ -86,6 +86,12 @@ enum class Aim : std::uint8_t {
 [[nodiscard]] std::unique_ptr<Worker> first_fit_worker(const Instance& instance,
                                                        std::uint64_t seed);
 
+/// Lowers the best plan a little at a time: see squeeze.hpp.
+[[nodiscard]] std::unique_ptr<Worker> squeeze_worker(const Instance& instance, std::uint64_t seed);
+
+/// Fills the gaps of large items with shorter ones first, and then packs rectangles.
+[[nodiscard]] std::unique_ptr<Worker> nest_worker(const Instance& instance, std::uint64_t seed);
+
 /// An exact search of the whole instance.
 [[nodiscard]] std::unique_ptr<Worker> valley_worker(const Instance& instance, Aim aim,
                                                     std::uint64_t seed);
@@ -94,6 +100,10 @@ enum class Aim : std::uint8_t {
 
 /// Exact searches of smaller instances in which items are glued into blocks. They prove nothing.
 [[nodiscard]] std::unique_ptr<Worker> block_worker(const Instance& instance, Aim aim,
+                                                   std::uint64_t seed);
+
+/// Searches the layers of a BlockTree from the top. It proves nothing. Not for overhangs.
+[[nodiscard]] std::unique_ptr<Worker> layer_worker(const Instance& instance, bool has_holes,
                                                    std::uint64_t seed);
 
 /// Solves the fullest sections exactly and fits the other items around them, adding the sections

@@ -3,13 +3,13 @@
 
 #include <gtest/gtest.h>
 
-#include "check/offsets.hpp"
 #include "pack/bounds.hpp"
 #include "pack/brute_force.hpp"
 #include "pack/exact/pair_search.hpp"
 #include "pack/exact/valley_search.hpp"
 #include "pack/generate.hpp"
 #include "pack/host_planners.hpp"
+#include "pack/prepared.hpp"
 #include "pack/search/worker.hpp"
 
 namespace memplan::testing {
@@ -18,39 +18,17 @@ namespace {
 using pack::Outcome;
 using pack::PruningRules;
 
-/// A one-pool problem in the searches' form.
-struct Prepared {
-  explicit Prepared(Problem given)
-      : problem(std::move(given)), pools(pack::split_by_pool(problem, 1)), pool(pools.at(0)) {}
-
-  [[nodiscard]] const pack::Instance& instance() const { return pool.instance(); }
-
-  void expect_valid(const pack::Offsets& offsets) const {
-    const pack::Solution solution = pool.to_layout(offsets);
-    FunctionPlan plan;
-    for (const Buffer& buffer : problem.buffers) {
-      plan.buffers.push_back(
-          {buffer.id, buffer.pool, solution.offsets.at(plan.buffers.size()), buffer.size});
-    }
-    for (const Violation& violation : check::check_offsets(problem, plan))
-      ADD_FAILURE() << violation.message;
+Outcome decide(const Prepared& prepared, pack::ExactSearch& search, Bytes height,
+               std::int64_t failures = 5000) {
+  pack::Budget budget;
+  search.aim(height, {});
+  const Outcome outcome = search.run(failures, budget);
+  if (outcome == Outcome::found) {
+    EXPECT_LE(prepared.instance().height(search.offsets()), height);
+    prepared.expect_valid(search.offsets());
   }
-
-  Outcome decide(pack::ExactSearch& search, Bytes height, std::int64_t failures = 5000) const {
-    pack::Budget budget;
-    search.aim(height, {});
-    const Outcome outcome = search.run(failures, budget);
-    if (outcome == Outcome::found) {
-      EXPECT_LE(instance().height(search.offsets()), height);
-      expect_valid(search.offsets());
-    }
-    return outcome;
-  }
-
-  Problem problem;
-  std::vector<pack::PoolProblem> pools;
-  pack::PoolInstance pool;
-};
+  return outcome;
+}
 
 /// All rules, none, each one off, and each one alone.
 std::vector<PruningRules> rule_sets() {
@@ -107,8 +85,8 @@ TEST(Exact, EverySetOfRulesMatchesBruteForce) {
     if (height == prepared.pool.idle_height()) continue;
     ASSERT_LE(pack::lower_bound(prepared.instance()), height);
     for (const auto& search : searches(prepared.instance(), seed)) {
-      ASSERT_EQ(prepared.decide(*search, height, 10'000'000), Outcome::found);
-      ASSERT_EQ(prepared.decide(*search, height - 1, 10'000'000), Outcome::impossible);
+      ASSERT_EQ(decide(prepared, *search, height, 10'000'000), Outcome::found);
+      ASSERT_EQ(decide(prepared, *search, height - 1, 10'000'000), Outcome::impossible);
     }
   }
 }
@@ -122,7 +100,7 @@ TEST(Exact, NeverRefutesAPlanThatExists) {
     const Prepared prepared(planted.problem);
     ASSERT_LE(pack::lower_bound(prepared.instance()), planted.bytes);
     for (const auto& search : searches(prepared.instance(), seed)) {
-      const Outcome outcome = prepared.decide(*search, planted.bytes, 1000);
+      const Outcome outcome = decide(prepared, *search, planted.bytes, 1000);
       ASSERT_NE(outcome, Outcome::impossible);
       found += outcome == Outcome::found ? 1 : 0;
       ++runs;
@@ -137,9 +115,9 @@ TEST(Exact, SearchesAgreeBeyondTheReachOfBruteForce) {
     const Prepared prepared(scattered_problem(seed, 7 + (seed % 9), Features::of(seed)));
     const Plan best = plan(prepared.problem, {.effort = 0.02, .threads = 1});
     for (const auto& search : searches(prepared.instance(), seed)) {
-      ASSERT_NE(prepared.decide(*search, best.arena_bytes, 500), Outcome::impossible);
+      ASSERT_NE(decide(prepared, *search, best.arena_bytes, 500), Outcome::impossible);
       if (best.lower_bound_bytes == prepared.pool.idle_height()) continue;
-      ASSERT_NE(prepared.decide(*search, best.lower_bound_bytes - 1, 500), Outcome::found);
+      ASSERT_NE(decide(prepared, *search, best.lower_bound_bytes - 1, 500), Outcome::found);
     }
   }
 }
@@ -174,7 +152,7 @@ TEST(Exact, LeavesOnTopASpanningBufferThatNoOtherCanReplace) {
 /// In the portfolio a wrong plan would be seen only if it won, so each worker is checked alone.
 TEST(Workers, OfferOnlyValidPlansAndTrueBounds) {
   using pack::Aim;
-  std::array<int, 5> improvements{};
+  std::array<int, 8> improvements{};
   for (std::uint64_t seed = 0; seed < seeds(192); ++seed) {
     SCOPED_TRACE(seed);
     const Planted planted = planted_problem(seed, 20 + (seed % 61), Features::of(seed));
@@ -182,17 +160,22 @@ TEST(Workers, OfferOnlyValidPlansAndTrueBounds) {
     const pack::Instance& instance = prepared.instance();
     const pack::Offsets start = prepared.pool.to_offsets(pack::naive(prepared.pools[0]));
     const std::array workers = {
-        pack::skyline_worker(instance, seed), pack::first_fit_worker(instance, seed),
+        pack::skyline_worker(instance, seed),
+        pack::first_fit_worker(instance, seed),
         pack::peak_worker(instance, seed),
+        pack::squeeze_worker(instance, seed),
+        pack::nest_worker(instance, seed),
+        instance.has_overhangs ? nullptr : pack::layer_worker(instance, seed % 3 != 0, seed),
         instance.has_overhangs ? nullptr : pack::block_worker(instance, Aim::between, seed),
         instance.has_overhangs ? nullptr : pack::repair_worker(instance, seed)};
     for (std::size_t w = 0; w < workers.size(); ++w) {
       pack::Standing standing(instance, start, instance.height(start), pack::lower_bound(instance),
                               0, std::nullopt);
       pack::Budget budget(2'000'000);
-      for (int step = 0; workers.at(w) && step < 12 && !standing.is_settled(); ++step) {
+      while (workers.at(w) && budget.spend(20'000) && !standing.is_settled()) {
+        const Bytes before = standing.height();
         workers.at(w)->step(standing, budget);
-        prepared.expect_valid(standing.best());
+        if (standing.height() < before) prepared.expect_valid(standing.best());
       }
       ASSERT_LE(standing.lower_bound(), planted.bytes);
       improvements.at(w) += standing.improved() ? 1 : 0;

@@ -107,6 +107,11 @@ inline Problem cut_box(std::uint64_t seed, std::size_t count, Step steps, Bytes 
   return problem;
 }
 
+inline Problem without_hints(Problem problem) {
+  for (Buffer& buffer : problem.buffers) buffer.hint.reset();
+  return problem;
+}
+
 struct Planted {
   Problem problem;
   /// Some valid plan has this many bytes.

@@ -14,6 +14,8 @@
 #include "pack/brute_force.hpp"
 #include "pack/clique_bound.hpp"
 #include "pack/generate.hpp"
+#include "pack/item_tree.hpp"
+#include "pack/prepared.hpp"
 #include "pack/range_list.hpp"
 #include "pack/search/segments.hpp"
 
@@ -40,8 +42,7 @@ Problem linked_boxes(std::uint64_t seed, Step boxes, Bytes height, Bytes link) {
 }
 
 bool has_segments(const Problem& problem) {
-  const auto pools = pack::split_by_pool(problem, 1);
-  return pack::Segments::of(pack::PoolInstance(pools[0]).instance()).has_value();
+  return pack::Segments::of(Prepared(problem).instance()).has_value();
 }
 
 TEST(Sort, MatchesAStableSortForKeysOfAnyWidth) {
@@ -85,6 +86,33 @@ TEST(RangeLists, HoldWhatWasAddedAndHideNoHole) {
       }
     }
     ASSERT_EQ(held, taken) << seed;
+  }
+}
+
+TEST(ItemTrees, FindWhatAPlainScanFinds) {
+  for (std::uint64_t seed = 0; seed < seeds(12); ++seed) {
+    Random random(seed);
+    const Prepared prepared(cut_box(seed, 1 + random.below(400U), 200, 1 << 20));
+    const pack::LeafOrder order(prepared.instance());
+    pack::ItemTree tree(order);
+    tree.assign([&](std::uint32_t) { return random.below(4U); });
+    for (int query = 0; query < 300; ++query) {
+      const auto changed = static_cast<std::uint32_t>(random.below(order.leaves.size()));
+      if (tree.priority(changed) == pack::ItemTree::absent) {
+        tree.insert(changed, 1 + random.below(9U));
+      } else {
+        tree.remove(changed);
+      }
+      const pack::Section lower = random.below(prepared.instance().sections);
+      const pack::Section upper = lower + 1 + random.below(prepared.instance().sections - lower);
+      std::optional<std::uint32_t> best;
+      for (std::uint32_t leaf = 0; leaf < order.leaves.size(); ++leaf) {
+        const bool is_inside =
+            order.leaves[leaf].lower >= lower && order.leaves[leaf].upper <= upper;
+        if (is_inside && tree.priority(leaf) > (best ? tree.priority(*best) : 0)) best = leaf;
+      }
+      ASSERT_EQ(tree.best_inside(lower, upper), best) << seed;
+    }
   }
 }
 
@@ -171,6 +199,44 @@ TEST(CliqueBound, NeverPassesBruteForce) {
     above_the_load += bytes > plan(problem, {.effort = 0}).lower_bound_bytes ? 1 : 0;
   }
   EXPECT_GT(above_the_load, 5);
+}
+
+TEST(LongTables, AreNotCutThroughTheMiddleOfARepeat) {
+  // In each repeat, 100 buffers live through two humps of 400 more and the lull between them.
+  constexpr Step period = 6000;
+  Problem problem;
+  const auto add = [&](Step lower, Step upper) {
+    problem.buffers.push_back({std::to_string(problem.buffers.size()), lower, upper, 1});
+  };
+  for (Step start = 0; start < 6 * period; start += period) {
+    add(start, start + period + 10);
+    for (Step k = 0; k < 100; ++k) add(start + k, start + period - k);
+    for (Step k = 0; k < 400; ++k) {
+      for (const Step hump : {start + 1500, start + 4500}) add(hump - k - 800, hump + k + 800);
+    }
+    for (Step k = 0; k < period; k += 2) add(start + k, start + k + 1);
+  }
+  const Prepared prepared(problem);
+  const pack::Segments segments = pack::Segments::of(prepared.instance()).value();
+  EXPECT_EQ(segments.count(), 6);
+}
+
+TEST(LongTables, ThatAreEquallyFullAllAlongAreSqueezed) {
+  Random random(1);
+  Problem problem;
+  std::vector<std::size_t> live;
+  for (Step step = 0; step < 6000; ++step) {
+    // Each buffer takes the place of one of 30 that are live, and has nearly its size.
+    const std::size_t slot = step < 30 ? live.size() : random.below(live.size());
+    if (slot == live.size()) live.emplace_back();
+    if (step >= 30) problem.buffers[live[slot]].upper = step + 1;
+    live[slot] = problem.buffers.size();
+    problem.buffers.push_back({std::to_string(step), step, 6001, random.between(50, 100)});
+  }
+  ASSERT_TRUE(has_segments(problem));
+  const Bytes unsqueezed =
+      plan(problem, {.algorithms = {"skyline", "exact"}, .effort = 0.2}).arena_bytes;
+  EXPECT_LT(plan(problem, {.effort = 0.2}).arena_bytes, unsqueezed);
 }
 
 TEST(LongTables, ReachTheBoundWhereOneWindowIsTight) {

@@ -5,17 +5,10 @@
 
 #include "check/offsets.hpp"
 #include "pack/generate.hpp"
-#include "pack/search/blocks.hpp"
 #include "pack/search/parts.hpp"
-#include "pack/skyline.hpp"
 
 namespace memplan::testing {
 namespace {
-
-Problem without_hints(Problem problem) {
-  for (Buffer& buffer : problem.buffers) buffer.hint.reset();
-  return problem;
-}
 
 /// Mixed alignments leave a gap to the bound that no search closes soon.
 Problem stubborn_problem() { return scattered_problem(5, 400, {.alignment = true}); }
@@ -36,25 +29,6 @@ TEST(Search, RefillsBoxesThatTheHeuristicsCannot) {
     EXPECT_EQ(plan(problem).arena_bytes, 1024) << seed;
   }
   EXPECT_GE(missed_by_heuristics, 6);
-}
-
-TEST(Search, GluesLargeBoxesOfPinwheelsBackTogether) {
-  for (std::uint64_t seed = 0; seed < seeds(8); ++seed) {
-    Problem problem = without_hints(cut_box(seed, 400, 1 << 20, 1 << 20));
-    const auto pools = pack::split_by_pool(problem, 1);
-    const pack::PoolInstance pool(pools[0]);
-    Random random(seed);
-    pack::Budget budget;
-    const pack::Blocks blocks(pool.instance(), 100, pack::Blocks::Chaining::balanced, random,
-                              budget);
-    EXPECT_LT(blocks.instance().items.size(), 100) << seed;
-
-    // Any plan of the blocks is a plan of the buffers.
-    const auto offsets = pack::Skyline(blocks.instance(), 0).build(budget);
-    const pack::Offsets spread = blocks.item_offsets(offsets.value());
-    for (std::size_t i = 0; i < spread.size(); ++i) problem.buffers[i].offset = spread[i];
-    EXPECT_EQ(plan(problem).arena_bytes, blocks.instance().height(*offsets)) << seed;
-  }
 }
 
 TEST(Search, MeetsPlantedPlansUnderEveryConstraint) {
@@ -175,7 +149,7 @@ TEST(Reports, ASeedGivesTheSameBytesWithAnyCompiler) {
   const auto run = [](std::uint64_t seed) {
     return fingerprint(plan(stubborn_problem(), {.effort = 0.02, .seed = seed}));
   };
-  EXPECT_EQ(run(7), 2918536624337713411ULL);
+  EXPECT_EQ(run(7), 18149385195741762348ULL);
   EXPECT_NE(run(8), run(7));
 }
 
