@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <system_error>
+#include <tuple>
 
 #include "io/file.hpp"
 #include "io/number.hpp"
@@ -20,6 +21,7 @@ namespace {
 using namespace std::chrono_literals;
 
 std::atomic<bool> interrupt_requested = false;
+std::atomic<bool> acknowledges_interrupt = false;
 std::array<std::atomic<int>, NSIG> delayed_counts;
 
 std::string_view environment(const char* name) {
@@ -121,7 +123,15 @@ InterruptGuard::InterruptGuard() {
   ::sigaction(SIGINT, nullptr, &previous_);
   if (previous_.sa_handler == SIG_IGN) return;  // A background job is not for Ctrl-C to stop.
   struct sigaction action{};
-  action.sa_handler = [](int /*signal*/) { interrupt_requested = true; };
+  acknowledges_interrupt = is_terminal(STDERR_FILENO);
+  action.sa_handler = [](int /*signal*/) {
+    interrupt_requested = true;
+    // A huge plan takes a moment to check and write, and the user should not be left to wonder.
+    constexpr std::string_view answer = "\r\x1b[Kstopping; Ctrl-C again quits at once\n";
+    const int error = errno;
+    if (acknowledges_interrupt) std::ignore = ::write(STDERR_FILENO, answer.data(), answer.size());
+    errno = error;
+  };
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
   ::sigaction(SIGINT, &action, nullptr);
 }

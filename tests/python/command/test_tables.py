@@ -236,5 +236,9 @@ def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_best_plan(either, hard):
         assert b"searching: best" in os.read(screen, 4096)
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130
+        shown = b""
+        while b"feasible" not in shown:
+            shown += os.read(screen, 4096)
+        assert b"stopping; Ctrl-C again quits at once" in shown
     assert json.loads(either.read("plan.json"))["interrupted"]
     either("verify", hard, "plan.json")
