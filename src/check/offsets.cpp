@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <map>
-#include <memory_resource>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
 
 #include "check/capacities.hpp"
+#include "check/claims.hpp"
 #include "core/sort.hpp"
 #include "core/text.hpp"
 
@@ -25,15 +25,6 @@ constexpr std::size_t most_violations = 100;
 struct Placed {
   const Buffer* buffer;
   const Placement* placement;
-};
-
-/// Addresses [begin, end) that a buffer holds during steps [lower, upper).
-struct Claim {
-  Step lower;
-  Step upper;
-  Bytes begin;
-  Bytes end;
-  const Buffer* buffer;
 };
 
 class Findings {
@@ -54,17 +45,16 @@ class Findings {
   std::vector<Violation> violations_;
 };
 
-/// Pairs each buffer with its placement.
-std::vector<Placed> match(const Problem& problem, const FunctionPlan& plan, Findings& findings) {
-  std::vector<Placed> placed;
-  placed.reserve(problem.buffers.size());
+/// Calls `visit` on each buffer with its placement.
+template <typename Visit>
+void match(const Problem& problem, const FunctionPlan& plan, Findings& findings, Visit visit) {
   if (std::equal(problem.buffers.begin(), problem.buffers.end(), plan.buffers.begin(),
                  plan.buffers.end(), [](const auto& a, const auto& b) { return a.id == b.id; })) {
-    for (std::size_t i = 0; i < plan.buffers.size(); ++i) {
-      placed.push_back({&problem.buffers[i], &plan.buffers[i]});
-    }
-    return placed;
+    for (std::size_t i = 0; i < plan.buffers.size(); ++i)
+      visit(Placed{&problem.buffers[i], &plan.buffers[i]});
+    return;
   }
+  std::vector<Placed> placed;
   std::unordered_map<std::string_view, const Placement*> unmatched;
   for (const Placement& placement : plan.buffers) {
     if (!unmatched.emplace(placement.id, &placement).second) {
@@ -83,7 +73,7 @@ std::vector<Placed> match(const Problem& problem, const FunctionPlan& plan, Find
   for (const Placement& placement : plan.buffers) {
     if (unmatched.contains(placement.id)) findings.add(placement.id, "is not in the problem");
   }
-  return placed;
+  std::ranges::for_each(placed, visit);
 }
 
 /// Checks one buffer against its own constraints. Returns whether its addresses make sense at all.
@@ -119,54 +109,35 @@ bool check_alone(const Placed& placed, const Pool& pool, Bytes alignment, Findin
   return true;
 }
 
-std::vector<Claim> claims_of(const std::vector<Placed>& members, bool use_gaps) {
-  std::vector<Claim> claims;
-  claims.reserve(members.size());
-  std::vector<Gap> gaps;
-  for (const Placed& member : members) {
-    const Buffer& buffer = *member.buffer;
-    const Bytes offset = member.placement->offset;
-    const auto claim = [&](Step lower, Step upper, Bytes begin, Bytes end) {
-      if (lower < upper && begin < end) {
-        claims.push_back({lower, upper, offset + begin, offset + end, &buffer});
-      }
-    };
-    if (use_gaps) gaps = buffer.gaps;
-    std::sort(gaps.begin(), gaps.end(),
-              [](const Gap& a, const Gap& b) { return a.lower < b.lower; });
-    Step step = buffer.lower;
+void add_claims(const Placed& member, bool use_gaps, std::vector<Claim>& claims) {
+  const Buffer& buffer = *member.buffer;
+  const Bytes offset = member.placement->offset;
+  const auto claim = [&](Step lower, Step upper, Bytes begin, Bytes end) {
+    if (lower < upper && begin < end) {
+      claims.push_back({lower, upper, offset + begin, offset + end, &buffer});
+    }
+  };
+  Step step = buffer.lower;
+  if (use_gaps && !buffer.gaps.empty()) {
+    std::vector<Gap> gaps = buffer.gaps;
+    std::ranges::sort(gaps, {}, &Gap::lower);
     for (const Gap& gap : gaps) {
       claim(step, gap.lower, 0, buffer.size);
       claim(gap.lower, gap.upper, gap.used_begin, gap.used_end);
       step = gap.upper;
     }
-    claim(step, buffer.upper, 0, buffer.size);
   }
-  return claims;
+  claim(step, buffer.upper, 0, buffer.size);
 }
 
-/// Sweeps through time, remembering the latest claim on each stretch of addresses. The stretches
-/// are disjoint, so a new claim meets only its neighbours in the map; it evicts those that have
-/// ended, and each claim is evicted once.
+/// Sweeps through time, remembering the latest claim on each stretch of addresses.
 void check_overlaps(const std::vector<Claim>& claims, Findings& findings) {
-  std::pmr::unsynchronized_pool_resource nodes;
-  std::pmr::map<Bytes, const Claim*> by_end(&nodes);
+  LatestClaims latest;
   for (const std::size_t i :
        sorted_indices(claims.size(), [&](auto c) { return claims[c].lower; })) {
     const Claim& claim = claims[i];
-    auto next = by_end.upper_bound(claim.begin);
-    const Claim* clash = nullptr;
-    while (clash == nullptr && next != by_end.end() && next->second->begin < claim.end) {
-      if (next->second->upper > claim.lower) {
-        clash = next->second;
-      } else {
-        next = by_end.erase(next);
-      }
-    }
-    if (clash == nullptr) {
-      by_end.emplace_hint(next, claim.end, &claim);
-      continue;
-    }
+    const Claim* clash = latest.add(claim);
+    if (clash == nullptr) continue;
     findings.add(*clash->buffer, *claim.buffer,
                  "overlap in bytes [" + to_string(std::max(claim.begin, clash->begin)) + ", " +
                      to_string(std::min(claim.end, clash->end)) + ") at step " +
@@ -239,8 +210,18 @@ void check_totals(const FunctionPlan& plan, Findings& findings) {
 
 struct PoolContents {
   Pool pool;
-  std::vector<Placed> members;
   std::optional<Bytes> stated_bytes;
+  std::vector<Placed> members;
+  std::vector<Claim> claims;
+  Bytes highest_end = 0;
+  bool has_objects = false;
+
+  void add(const Placed& member) {
+    members.push_back(member);
+    add_claims(member, !pool.whole_objects, claims);
+    highest_end = std::max(highest_end, member.placement->offset + member.buffer->size);
+    has_objects |= member.placement->object.has_value();
+  }
 };
 
 }  // namespace
@@ -252,26 +233,27 @@ std::vector<Violation> check_offsets(const Problem& problem, const FunctionPlan&
   for (const Pool& pool : problem.pools) pools[pool.name].pool = pool;
   for (const PoolPlan& pool : plan.pools) pools[pool.name].stated_bytes = pool.bytes;
   auto latest = pools.end();
-  for (const Placed& placed : match(problem, plan, findings)) {
+  match(problem, plan, findings, [&](const Placed& placed) {
     if (latest == pools.end() || latest->first != placed.buffer->pool) {
       latest = pools.try_emplace(placed.buffer->pool).first;
-      if (pools.size() == 1) latest->second.members.reserve(problem.buffers.size());
+      if (pools.size() == 1) {
+        latest->second.members.reserve(problem.buffers.size());
+        latest->second.claims.reserve(problem.buffers.size());
+      }
     }
-    PoolContents& contents = latest->second;
-    if (check_alone(placed, contents.pool, alignment, findings)) contents.members.push_back(placed);
-  }
+    if (check_alone(placed, latest->second.pool, alignment, findings)) latest->second.add(placed);
+  });
   for (auto& [name, contents] : pools) {
-    auto& [pool, members, stated_bytes] = contents;
+    Pool& pool = contents.pool;
     pool.name = name;
-    check_overlaps(claims_of(members, !pool.whole_objects), findings);
-    if (pool.whole_objects || std::any_of(members.begin(), members.end(), [](const Placed& member) {
-          return member.placement->object.has_value();
-        })) {
-      check_objects(members, pool.whole_objects, findings);
-    }
-    if (pool.whole_objects) check_object_offsets(members, findings);
+    check_overlaps(contents.claims, findings);
+    if (pool.whole_objects || contents.has_objects)
+      check_objects(contents.members, pool.whole_objects, findings);
+    if (pool.whole_objects) check_object_offsets(contents.members, findings);
     // Offsets alone, as a table holds them, state no sizes of pools.
-    if (!plan.pools.empty()) check_pool_bytes(pool, members, stated_bytes.value_or(0), findings);
+    const Bytes stated = contents.stated_bytes.value_or(0);
+    if (!plan.pools.empty() && contents.highest_end + pool.padding > stated)
+      check_pool_bytes(pool, contents.members, stated, findings);
   }
   check_totals(plan, findings);
   return findings.take();

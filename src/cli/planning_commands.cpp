@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "cli/flags.hpp"
+#include "cli/heap.hpp"
 #include "cli/terminal.hpp"
 #include "core/containers.hpp"
 #include "core/option_names.hpp"
@@ -71,6 +72,7 @@ Outcome run_search(Verb verb, const Request& request, const Host& host, const Se
         "--sharing overlap is safe only for the kernels that it was derived for; name them with "
         "--target, --kernels reference or --kernels cmsis-nn");
   }
+  if (job.input().problem() != nullptr) keep_freed_memory();
   const auto result = search(job);
   watch.finish();
   driver::Style chosen = style(request.json);

@@ -50,6 +50,12 @@ std::string gap_fault(const Buffer& buffer) {
   return {};
 }
 
+/// Most buffers pass this, and need no closer look.
+bool is_plainly_valid(const Buffer& buffer) {
+  return buffer.lower < buffer.upper && buffer.size >= 0 && buffer.size <= max_bytes &&
+         buffer.alignment == 1 && !buffer.offset && !buffer.hint && buffer.gaps.empty();
+}
+
 std::string buffer_fault(const Buffer& buffer) {
   if (buffer.lower >= buffer.upper) {
     return "lifetime " + steps(buffer.lower, buffer.upper) +
@@ -80,52 +86,65 @@ std::set<std::string_view> validate_pools(const std::vector<Pool>& pools) {
   return names;
 }
 
-/// The first buffer whose id an earlier one has, or the number of buffers. The ids go into one flat
-/// table: a node for each of a million would take longer than planning them.
-std::size_t first_repeated_id(const std::vector<Buffer>& buffers) {
-  constexpr std::size_t batch = 64;
-  const std::size_t mask = std::bit_ceil((3 * buffers.size() / 2) + 1) - 1;
-  // A slot holds a buffer's index plus one, under the upper bits of its hash.
-  std::vector<std::size_t> slots(mask + 1);
-  std::array<std::size_t, batch> hashes{};
-  for (std::size_t first = 0; first < buffers.size(); first += batch) {
-    const std::size_t count = std::min(batch, buffers.size() - first);
-    for (std::size_t k = 0; k < count; ++k) {
-      hashes[k] = std::hash<std::string>{}(buffers[first + k].id);
+/// Finds repeated ids, in one flat table: a node for each of a million would take longer than
+/// planning them. The buffers are hashed a batch ahead, so that their slots have time to load.
+class IdTable {
+ public:
+  explicit IdTable(const std::vector<Buffer>& buffers)
+      : buffers_(&buffers),
+        mask_(std::bit_ceil((3 * buffers.size() / 2) + 1) - 1),
+        slots_(mask_ + 1) {}
+
+  /// Call for each buffer in turn. Returns whether an earlier one has its id.
+  bool is_repeated(std::size_t index) {
+    const std::vector<Buffer>& buffers = *buffers_;
+    for (; hashed_ < std::min(index + batch, buffers.size()); ++hashed_) {
+      hashes_[hashed_ % batch] = std::hash<std::string>{}(buffers[hashed_].id);
 #ifdef __GNUC__
-      __builtin_prefetch(&slots[hashes[k] & mask]);
+      __builtin_prefetch(&slots_[hashes_[hashed_ % batch] & mask_]);
 #endif
     }
-    for (std::size_t k = 0; k < count; ++k) {
-      std::size_t at = hashes[k] & mask;
-      for (; slots[at] != 0; at = (at + 1) & mask) {
-        const bool is_alike = ((slots[at] ^ hashes[k]) & ~mask) == 0;
-        if (is_alike && buffers[(slots[at] & mask) - 1].id == buffers[first + k].id)
-          return first + k;
-      }
-      slots[at] = (hashes[k] & ~mask) | (first + k + 1);
+    const std::size_t hash = hashes_[index % batch];
+    std::size_t at = hash & mask_;
+    for (; slots_[at] != 0; at = (at + 1) & mask_) {
+      const bool is_alike = ((slots_[at] ^ hash) & ~mask_) == 0;
+      if (is_alike && buffers[(slots_[at] & mask_) - 1].id == buffers[index].id) return true;
     }
+    slots_[at] = (hash & ~mask_) | (index + 1);
+    return false;
   }
-  return buffers.size();
-}
+
+ private:
+  static constexpr std::size_t batch = 32;
+
+  const std::vector<Buffer>* buffers_;
+  std::size_t mask_;
+  /// A slot holds a buffer's index plus one, under the upper bits of its hash.
+  std::vector<std::size_t> slots_;
+  std::array<std::size_t, batch> hashes_{};
+  std::size_t hashed_ = 0;
+};
 
 }  // namespace
 
 void validate(const Problem& problem) {
   const std::set<std::string_view> pools = validate_pools(problem.pools);
-  const std::size_t repeated = first_repeated_id(problem.buffers);
+  IdTable ids(problem.buffers);
   Bytes total = 0;
   for (std::size_t i = 0; i < problem.buffers.size(); ++i) {
     const Buffer& buffer = problem.buffers[i];
-    std::string fault = buffer_fault(buffer);
-    if (fault.empty() && i == repeated) fault = "the id is repeated";
-    // A misspelt name would otherwise escape the pool's capacity.
-    if (fault.empty() && !pools.empty() && !pools.contains(buffer.pool)) {
-      fault = "its pool " + quote(buffer.pool) + " is not listed" + choose_from(pools);
+    const auto refuse = [&](const std::string& fault) {
+      throw BufferError(i, "buffer " + quote(buffer.id) + ": " + fault);
+    };
+    if (!is_plainly_valid(buffer)) {
+      if (const std::string fault = buffer_fault(buffer); !fault.empty()) refuse(fault);
     }
-    if (fault.empty()) total += buffer.size;
-    if (total > max_bytes) fault = "the sum of the sizes overflows the limit of 2^61 bytes";
-    if (!fault.empty()) throw BufferError(i, "buffer " + quote(buffer.id) + ": " + fault);
+    if (ids.is_repeated(i)) refuse("the id is repeated");
+    // A misspelt name would otherwise escape the pool's capacity.
+    if (!pools.empty() && !pools.contains(buffer.pool))
+      refuse("its pool " + quote(buffer.pool) + " is not listed" + choose_from(pools));
+    total += buffer.size;
+    if (total > max_bytes) refuse("the sum of the sizes overflows the limit of 2^61 bytes");
   }
 }
 

@@ -7,6 +7,7 @@
 #include "core/arithmetic.hpp"
 #include "core/sort.hpp"
 #include "graph/assemble.hpp"
+#include "graph/table_peak.hpp"
 #include "pack/status.hpp"
 
 namespace memplan {
@@ -233,45 +234,8 @@ Estimate plan_and_describe(const Problem& problem, const Options& options) {
   FunctionEstimate& function = result.functions.emplace_back();
   graph::add_plan(result.plan.functions.front(), function);
 
-  // Steps can be any integers, so the load is summed over its changes and not over an array.
-  std::vector<Step> steps;
-  std::vector<Bytes> changes;
-  steps.reserve(2 * problem.buffers.size());
-  changes.reserve(2 * problem.buffers.size());
-  const auto add = [&](Step lower, Step upper, Bytes bytes) {
-    steps.insert(steps.end(), {lower, upper});
-    changes.insert(changes.end(), {bytes, -bytes});
-  };
-  for (const Buffer& buffer : problem.buffers) {
-    function.unplanned_bytes += buffer.size;
-    add(buffer.lower, buffer.upper, buffer.size);
-    for (const Gap& gap : buffer.gaps) {
-      add(gap.lower, gap.upper, gap.used_end - gap.used_begin - buffer.size);
-    }
-  }
-  function.unplanned_allocations = std::ssize(problem.buffers);
-  function.intermediate_bytes = function.unplanned_bytes;
-  const std::vector<std::uint32_t> order = sorted_indices(steps);
-  Bytes live = 0;
-  for (std::size_t k = 0; k < order.size(); ++k) {
-    live += changes[order[k]];
-    const bool ends_step = k + 1 == order.size() || steps[order[k + 1]] != steps[order[k]];
-    if (ends_step && live > function.peak_live_bytes) {
-      std::tie(function.peak_step, function.peak_live_bytes) = std::pair(steps[order[k]], live);
-    }
-  }
+  graph::describe_table(problem.buffers, function);
   result.peak_bytes = function.peak_live_bytes;
-  const Step step = function.peak_step;
-  for (const Buffer& buffer : problem.buffers) {
-    Bytes used = buffer.lower <= step && step < buffer.upper ? buffer.size : 0;
-    for (const Gap& gap : buffer.gaps) {
-      if (gap.lower <= step && step < gap.upper) used = gap.used_end - gap.used_begin;
-    }
-    // A table only tells that a buffer is touched at its first step and its last.
-    const bool touched = step == buffer.lower || step + 1 == buffer.upper;
-    if (used > 0) function.peak_tensors.push_back({buffer.id, used, touched});
-  }
-  graph::sort_by_size(function.peak_tensors);
   return result;
 }
 

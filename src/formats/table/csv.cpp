@@ -50,11 +50,11 @@ bool CsvReader::next(Cells& cells) {
   cells.clear();
   line_ = next_line_;
   for (;;) {
-    skip_spaces();
-    if (text_.starts_with('"')) {
-      cells.emplace_back(unguard(take_quoted()));
+    if (const std::string_view word = take_word(); !word.empty()) {
+      cells.emplace_back(word);
     } else {
-      cells.emplace_back(unguard(take_plain()));
+      skip_spaces();
+      cells.emplace_back(text_.starts_with('"') ? unguard(take_quoted()) : unguard(take_plain()));
     }
     if (cells.size() > max_columns) {
       throw InputError("the row has more than " + std::to_string(max_columns) +
@@ -83,12 +83,21 @@ void CsvReader::skip_spaces() {
   }
 }
 
+/// The next cell, if it is made of ordinary characters alone.
+std::string_view CsvReader::take_word() {
+  std::size_t size = 0;
+  while (size < text_.size() && is_ordinary(text_[size])) ++size;
+  if (size == text_.size() || !ends_cell(text_[size])) return {};
+  const std::string_view word = text_.substr(0, size);
+  text_.remove_prefix(size);
+  return word;
+}
+
 std::string_view CsvReader::take_plain() {
-  const auto ends_cell = [&](char c) { return c == delimiter_ || c == '\r' || c == '\n'; };
-  const std::string_view cell(text_.begin(), std::ranges::find_if(text_, ends_cell));
+  const std::string_view cell(text_.begin(),
+                              std::ranges::find_if(text_, [&](char c) { return ends_cell(c); }));
   text_.remove_prefix(cell.size());
-  return cell.empty() || (is_ordinary(cell.front()) && is_ordinary(cell.back())) ? cell
-                                                                                 : io::trim(cell);
+  return io::trim(cell);
 }
 
 std::string CsvReader::take_quoted() {
@@ -110,7 +119,7 @@ std::string CsvReader::take_quoted() {
 }
 
 void append_cell(std::string& text, std::string_view cell) {
-  if (std::ranges::all_of(cell, is_ordinary)) {
+  if (std::ranges::all_of(cell, [](char c) { return is_ordinary(c); })) {
     text += cell;
     return;
   }

@@ -30,7 +30,9 @@ class CsvReader {
   [[nodiscard]] std::size_t line() const { return line_; }
 
  private:
+  [[nodiscard]] bool ends_cell(char c) const { return c == delimiter_ || c == '\r' || c == '\n'; }
   void skip_spaces();
+  std::string_view take_word();
   std::string_view take_plain();
   std::string take_quoted();
 

@@ -302,10 +302,9 @@ std::optional<CsvReader> find_header(std::string_view text, const std::vector<Co
 
 std::size_t count_line_ends(std::string_view text) {
   std::size_t count = 0;
-  char previous = 0;
-  for (const char c : text) {
-    count += c == '\r' || (c == '\n' && previous != '\r') ? 1 : 0;
-    previous = c;
+  for (std::size_t at = text.find('\n'); at != npos; at = text.find('\n', at + 1)) ++count;
+  for (std::size_t at = text.find('\r'); at != npos; at = text.find('\r', at + 1)) {
+    if (!text.substr(at + 1).starts_with('\n')) ++count;
   }
   return count;
 }
@@ -339,7 +338,8 @@ Table parse_table(std::string_view text, const std::string& name, TableKind kind
       reader = start;
     }
     // Many lines may be blank, but a row takes at least eight bytes.
-    rows.table().problem.buffers.reserve(std::min({most_rows, text.size() / 8, max_buffers}));
+    lines.reserve(std::min({most_rows, text.size() / 8, max_buffers}));
+    rows.table().problem.buffers.reserve(lines.capacity());
     while (rows.next(*reader, cells)) {
       rows.add(cells);
       if (cells.front().starts_with('#') && rows.table().doubts.empty()) {

@@ -1,9 +1,8 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <cstdint>
+#include <utility>
 
 #include "formats/table/table.hpp"
 
@@ -28,16 +27,14 @@ std::string start_table(const Cells& header, std::size_t rows) {
 /// Appends the cells that every row starts with, and then `others`.
 void append_row(std::string& text, const Placement& placement, const Cells& others) {
   append_cell(text, placement.id);
-  std::array<char, 96> numbers{};
-  char* end = numbers.data();
   for (const std::int64_t number :
        {placement.lower, placement.upper, placement.size, placement.offset}) {
-    *end = ',';
-    end = std::to_chars(end + 1, numbers.data() + numbers.size(), number).ptr;
+    const fmt::format_int digits(number);
+    text += ',';
+    text.append(digits.data(), digits.size());
   }
-  text.append(numbers.data(), end);
-  if (!others.empty()) text += ',';
-  append_record(text, others);
+  text += others.empty() ? '\n' : ',';
+  if (!others.empty()) append_record(text, others);
 }
 
 std::string format_gaps(const std::vector<Gap>& gaps) {
@@ -52,16 +49,18 @@ std::string format_gaps(const std::vector<Gap>& gaps) {
 /// The input's columns, and those without which the table would state another problem.
 Cells columns_to_write(const Table& table) {
   Cells columns = table.columns;
-  const auto add_if = [&](const std::string& name, bool (*needs)(const Buffer&)) {
-    if (std::ranges::count(columns, name) == 0 &&
-        std::ranges::any_of(table.problem.buffers, needs)) {
-      columns.push_back(name);
-    }
-  };
-  add_if("alignment", [](const Buffer& buffer) { return buffer.alignment != 1; });
-  add_if("gaps", [](const Buffer& buffer) { return !buffer.gaps.empty(); });
-  add_if("pool",
-         [](const Buffer& buffer) { return buffer.pool != std::string_view(default_pool); });
+  bool has_alignment = false;
+  bool has_gaps = false;
+  bool has_pool = false;
+  for (const Buffer& buffer : table.problem.buffers) {
+    has_alignment |= buffer.alignment != 1;
+    has_gaps |= !buffer.gaps.empty();
+    has_pool |= buffer.pool != std::string_view(default_pool);
+  }
+  for (const auto& [name, is_needed] :
+       {std::pair("alignment", has_alignment), {"gaps", has_gaps}, {"pool", has_pool}}) {
+    if (is_needed && std::ranges::count(columns, name) == 0) columns.emplace_back(name);
+  }
   return columns;
 }
 

@@ -396,6 +396,19 @@ TEST(Estimates, OfATableFollowItsGaps) {
   EXPECT_EQ(found.peak_step, 1);
 }
 
+TEST(Estimates, OfATableFindThePeakAtStepsOfAnySignAndSize) {
+  for (const Step shift : {Step{0}, Step{-2}, Step{-5}, Step{9}, Step{11}, Step{1} << 60}) {
+    const Problem problem{.buffers = {{"a", shift, shift + 3, 5},
+                                      {"b", shift + 2, shift + 4, 7},
+                                      {"c", shift + 3, shift + 6, 5}}};
+    const FunctionEstimate found = estimate(problem).functions.at(0);
+    EXPECT_EQ(found.peak_step, shift + 2);
+    EXPECT_EQ(found.peak_live_bytes, 12);
+    ASSERT_EQ(found.peak_tensors.size(), 2);
+    EXPECT_EQ(found.peak_tensors[0].name, "b");
+  }
+}
+
 TEST(BadGraphs, AreRefusedWithTheirCause) {
   const std::vector<std::pair<std::function<void(Builder&)>, std::string>> cases = {
       {[](Builder& b) { b.op("G", {"nowhere"}, "z", {1}); },

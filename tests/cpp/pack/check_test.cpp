@@ -1,7 +1,10 @@
 #include <gmock/gmock.h>
 
+#include <deque>
 #include <set>
+#include <span>
 
+#include "check/claims.hpp"
 #include "check/offsets.hpp"
 #include "pack/generate.hpp"
 
@@ -97,6 +100,31 @@ TEST(Check, KeepsObjectsWholeAndConsistent) {
   EXPECT_THAT(faults(problem, placed), ::testing::HasSubstr("from different offsets"));
   placed.buffers[1] = {"b", default_pool, 8, 4, 1, 2, 0};
   EXPECT_THAT(faults(problem, placed), ::testing::HasSubstr("in one whole object"));
+}
+
+TEST(Check, FindsTheLowestClashAmongThousandsOfClaims) {
+  for (std::uint64_t seed = 0; seed < seeds(4); ++seed) {
+    Random random(seed);
+    check::LatestClaims latest;
+    std::deque<check::Claim> claims;
+    std::vector<const check::Claim*> holders(8000);
+    int clashes = 0;
+    for (Step step = 0; step < 20'000; ++step) {
+      // Now and then all have ended, and a claim sweeps many rows away.
+      const Bytes length = random.between(1, step % 4000 < 3 || random.one_in(200) ? 5000 : 5);
+      const Bytes begin = random.below(std::ssize(holders) - length + 1);
+      const Step upper = std::min(step + random.between(1, 1500), ((step / 4000) + 1) * 4000);
+      const auto bytes = std::span(holders).subspan(std::size_t(begin), std::size_t(length));
+      const auto held = std::ranges::find_if(
+          bytes, [&](const check::Claim* holder) { return holder && holder->upper > step; });
+      const check::Claim& claim = claims.emplace_back(
+          check::Claim{step, length > 5 ? step + 1 : upper, begin, begin + length, nullptr});
+      ASSERT_EQ(latest.add(claim), held == bytes.end() ? nullptr : *held) << seed << " " << step;
+      if (held == bytes.end()) std::ranges::fill(bytes, &claim);
+      clashes += held == bytes.end() ? 0 : 1;
+    }
+    EXPECT_THAT(clashes, ::testing::AllOf(::testing::Gt(2000), ::testing::Lt(18'000)));
+  }
 }
 
 TEST(Check, AgreesWithAMapOfEveryByteOnCorruptedPlans) {
