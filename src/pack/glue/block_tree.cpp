@@ -12,9 +12,11 @@
 namespace memplan::pack {
 namespace {
 
-/// The least evidence for a join. A wrong one with a hole costs more.
-constexpr Evidence least_for_full = -60;
-constexpr Evidence least_for_hole = -10;
+/// The least evidence for a join. Where holes are allowed, a doubtful full group more likely
+/// belongs with a hole to something else.
+constexpr Evidence least_without_holes = -60;
+constexpr Evidence least_for_full = 10;
+constexpr Evidence least_for_hole = -35;
 /// One pass makes the joins that are sure, or nearly as likely as its best.
 constexpr Evidence sure_evidence = 130;
 constexpr Evidence evidence_band = 13;
@@ -81,7 +83,8 @@ bool BlockTree::grow(Random& random, Budget& budget) {
     const Evidence found = evidence(group);
     const auto rank =
         found + static_cast<Evidence>(random.between(-most_evidence_noise, most_evidence_noise));
-    if (rank > (full ? least_for_full : least_for_hole)) offers.push_back({rank, found, group});
+    const Evidence least = full ? least_for_full : least_for_hole;
+    if (rank > (has_holes_ ? least : least_without_holes)) offers.push_back({rank, found, group});
   };
   if (!finder.for_each(consider, budget)) return false;
   budget.spend(150 * std::ssize(offers));

@@ -9,14 +9,13 @@ namespace memplan::pack {
 namespace {
 
 // These were fitted to generated boxes with holes.
-constexpr Evidence for_ring = 50;
-constexpr Evidence for_equal_sizes = 32;
-constexpr Evidence for_matching_neighbour = 18;
-constexpr Evidence for_stacking = 5;
-constexpr Evidence against_broken_stack = 19;
-constexpr Evidence against_hole_edge = 15;
-constexpr Evidence against_edge_in_level_load = 90;
-constexpr Evidence against_edge_past_load = 26;
+constexpr Evidence for_ring = 45;
+constexpr Evidence for_equal_sizes = 48;
+constexpr Evidence for_matching_neighbour = 22;
+constexpr Evidence against_broken_stack = 30;
+constexpr Evidence against_hole_edge = 28;
+constexpr Evidence against_edge_in_level_load = 105;
+constexpr Evidence against_edge_past_load = 30;
 /// Sizes of this many quanta are as unlikely to be equal as any larger ones.
 constexpr Bytes rare_size = 128;
 
@@ -86,8 +85,8 @@ Evidence against_rivals(const Joint& joint, const GroupFinder& finder, bool is_i
   const auto choices = [&](std::size_t taken, std::size_t present) {
     if (taken == 0) return 0;
     const Evidence bits = bits_of(present - taken + 1);
-    return is_inside ? static_cast<Evidence>(taken) * bits * 3 / 2
-                     : static_cast<Evidence>(taken - 1) * bits / 2;
+    return is_inside ? static_cast<Evidence>(taken) * bits * 7 / 4
+                     : static_cast<Evidence>(taken - 1) * bits;
   };
   return choices(joint.ending, finder.ends_at(joint.at)) +
          choices(joint.starting, finder.starts_at(joint.at));
@@ -105,7 +104,6 @@ Evidence evidence_for(const Group& group, const GroupFinder& finder,
   }
   bool is_taller = true;
   for (const Group::Part& part : group.parts()) {
-    if (part.stack->members.size() > 1) sum += for_stacking;
     if (!part.stack->is_whole) sum -= against_broken_stack;
     is_taller &= part.stack->extent < group.extent;
   }

@@ -25,12 +25,15 @@ Role role(const Instance& instance, Member member, Make make, Aims... aim) {
 /// The workers for gaps, and for instances that are too large to get really tight.
 void add_loose_roles(const Instance& instance, std::vector<Role>& roles) {
   const bool is_large = instance.pieces.size() > small_size;
-  if (instance.has_gaps && instance.items.size() > tiny_size)
-    roles.insert(roles.end(), is_large ? 2 : 1, role(instance, Member::local_search, nest_worker));
+  const Work share = is_large && instance.has_gaps ? 4 : 1;
+  if (instance.has_gaps && instance.items.size() > tiny_size) {
+    roles.push_back(role(instance, Member::local_search, nest_worker));
+    roles.back().share = instance.has_overhangs ? 1 : share;
+  }
   if ((is_large || !instance.is_plain()) && Squeeze::suits(instance)) {
-    Role squeeze = role(instance, Member::local_search, squeeze_worker);
-    squeeze.delay = Squeeze::work_to_start(instance);
-    roles.insert(roles.end(), is_large && instance.has_gaps ? 2 : 1, squeeze);
+    roles.push_back(role(instance, Member::local_search, squeeze_worker));
+    roles.back().share = instance.has_overhangs ? 2 * share : share;
+    roles.back().delay = Squeeze::work_to_start(instance);
   }
 }
 
@@ -38,9 +41,10 @@ std::vector<Role> all_roles(const Instance& instance, bool is_brief) {
   const auto valleys = [&](Aim aim) { return role(instance, Member::exact, valley_worker, aim); };
   const auto pairs = [&](Aim aim) { return role(instance, Member::exact, pair_worker, aim); };
   const auto blocks = [&](Aim aim) { return role(instance, Member::exact, block_worker, aim); };
-  const auto layers = [&](bool has_holes, Work turn) {
+  const auto layers = [&](bool has_holes, Work share, Work turn) {
     Role layered = role(instance, Member::exact, layer_worker, has_holes);
-    layered.delay = turn * layer_delay_per_piece * std::ssize(instance.pieces);
+    layered.share = share;
+    layered.delay = share * turn * layer_delay_per_piece * std::ssize(instance.pieces);
     return layered;
   };
   const Role peak = role(instance, Member::exact, peak_worker);
@@ -60,20 +64,27 @@ std::vector<Role> all_roles(const Instance& instance, bool is_brief) {
   } else if (size > (is_brief ? small_size : medium_size)) {
     roles = {peak, skyline, repair, filler};
   } else {
-    roles = {blocks(Aim::goal),  valleys(Aim::between), repair, blocks(Aim::between), peak,
-             valleys(Aim::goal), layers(false, 1)};
+    const bool is_tiny = instance.items.size() <= tiny_size && size <= small_size;
+    roles = {blocks(Aim::goal),
+             valleys(Aim::between),
+             repair,
+             blocks(Aim::between),
+             peak,
+             valleys(Aim::goal),
+             repair};
     if (size > small_size) std::swap(roles.front(), roles[4]);
     if (size > small_size || !instance.is_plain()) {
-      roles.insert(roles.end(), {filler, repair, repair});
+      roles.insert(roles.end(), {filler, repair});
+      if (!is_tiny) roles.push_back(layers(false, 1, 1));
     } else {
-      roles.insert(roles.end(), {blocks(Aim::goal), layers(true, 2), layers(false, 3),
-                                 layers(true, 4), layers(true, 5)});
+      roles.back() = blocks(Aim::goal);
+      if (!is_tiny)
+        roles.insert(roles.end(), {layers(false, 4, 1), layers(true, 5, 2), layers(true, 5, 3)});
     }
     // Branching on pairs sees fixed items and alignment from above as well as from below.
-    if (has_few_pairs && !instance.is_plain())
-      roles.insert(roles.end(), {pairs(Aim::goal), pairs(Aim::between)});
-    if (instance.items.size() <= tiny_size && size <= small_size && has_few_pairs)
-      roles.insert(roles.end(), {valleys(Aim::step), pairs(Aim::step), pairs(Aim::goal)});
+    if (has_few_pairs && (is_tiny || !instance.is_plain())) roles.push_back(pairs(Aim::goal));
+    if (has_few_pairs && !instance.is_plain()) roles.push_back(pairs(Aim::between));
+    if (has_few_pairs && is_tiny) roles.insert(roles.end(), {valleys(Aim::step), pairs(Aim::step)});
   }
   add_loose_roles(instance, roles);
   return roles;

@@ -10,11 +10,12 @@
 
 namespace memplan::pack {
 
-/// One worker of the portfolio. All get the same work, so a method that is listed twice gets
-/// double.
+/// One worker of the portfolio.
 struct Role {
   Member member;
   std::function<std::unique_ptr<Worker>(std::uint64_t seed)> hire;
+  /// It gets this many times the usual work in a round.
+  Work share = 1;
   /// It joins in once the others have had this much work, as it is slow to start.
   Work delay = 0;
 };

@@ -113,9 +113,10 @@ class Portfolio {
   }
 
   /// Against the clock, a worker with more than a thread's share would leave the others idle.
-  [[nodiscard]] Work favour(const Contest& contest) const {
-    if (settings_->work != unlimited_work) return favour_factor;
-    return std::clamp<Work>(std::ssize(contest.seats) / settings_->threads, 1, favour_factor);
+  [[nodiscard]] Work share(const Contest& contest, const Seat& seat) const {
+    const Work wanted = std::max(seat.role.share, seat.favoured_rounds > 0 ? favour_factor : 1);
+    if (settings_->work != unlimited_work) return wanted;
+    return std::clamp<Work>(std::ssize(contest.seats) / settings_->threads, 1, wanted);
   }
 
   void play(Contest& contest, std::size_t index, Work work, const std::atomic<bool>& cancelled) {
@@ -125,7 +126,7 @@ class Portfolio {
                               result_.lower_bound, settings_->enough, settings_->limit);
     // One long step may take half of all that is left, and no more.
     Budget budget(std::max(work, work_left_ / 2), clock_, &cancelled);
-    seat.credit += seat.favoured_rounds > 0 ? work * favour(contest) : work;
+    seat.credit += work * share(contest, seat);
     while (budget.spent() < seat.credit && !standing.is_settled() && !cancelled &&
            !clock_->expired() && budget.spend(500)) {
       if (!seat.worker) seat.worker = seat.role.hire(mix(settings_->seed) + index + 1);
