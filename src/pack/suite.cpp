@@ -15,6 +15,7 @@
 #include "pack/search/portfolio.hpp"
 #include "pack/search/windows.hpp"
 #include "pack/skyline.hpp"
+#include "pack/stack_bound.hpp"
 #include "pack/whole_objects.hpp"
 
 namespace memplan::pack {
@@ -37,7 +38,10 @@ constexpr Bytes tolerated_loss = 100;
 constexpr Work finishing_factor = 4;
 /// In a long pool, windows are tried before the greedy members, with this much work for each item.
 constexpr double early_window_work_per_item = 12000;
-constexpr Work most_clique_work = 400'000'000;
+/// For each of the two bounds for gaps.
+constexpr Work most_bound_work = 400'000'000;
+/// Against the clock, the members that were stopped wait for a search of this much.
+constexpr Work first_timed_work = 1'000'000'000;
 
 bool builds_whole_objects(Member member) {
   return member == Member::executorch_greedy_no_overlap || member == Member::tvm_tokens ||
@@ -91,7 +95,7 @@ Work Suite::allowance(Member member) const {
   if (member == Member::skyline) return opening_work;
   if (selection_->is_named(member)) return unlimited_work;
   const Work work = member == Member::greedy_by_size ? greedy_by_size_work : heuristic_work;
-  return options_->time_limit || options_->compare ? 4 * work : work;
+  return options_->compare ? 4 * work : work;
 }
 
 std::optional<Solution> Suite::run_skyline(Bytes enough, Budget& budget) {
@@ -307,10 +311,14 @@ Work Suite::search_offsets(const std::vector<Member>& members, Offsets start,
 
 Work Suite::search(const CapacityGoal& demand, Work work) {
   if (work <= 0 || clock_->expired()) return 0;
-  // A search against the clock leaves no time for the members that were stopped.
   const bool is_timed = work == unlimited_work;
   Work spent = raise_bound(demand.enough, work);
-  if (is_timed) spent += finish_stopped_members(demand.enough, work);
+  // A search against the clock leaves no time for the members that were stopped, so they go between
+  // a short one, which may show that they cannot win, and the rest.
+  if (is_timed && !stopped_.empty()) {
+    if (!problem_->pool.whole_objects) spent += search_with_members(demand, first_timed_work);
+    spent += finish_stopped_members(demand.enough, work);
+  }
   if (!problem_->pool.whole_objects) {
     spent += search_with_members(demand, is_timed ? work : work - spent);
   } else if (selection_->includes(Member::exact) && !is_done(demand.enough)) {
@@ -326,10 +334,13 @@ Work Suite::search(const CapacityGoal& demand, Work work) {
 Work Suite::raise_bound(Bytes enough, Work work) {
   if (!pool_.instance().has_gaps || is_done(enough)) return 0;
   const Bytes padding = problem_->pool.padding;
-  Budget budget(std::min(work / 4, most_clique_work), clock_);
-  plan_.lower_bound_bytes =
-      clique_bound(pool_.instance(), lower_bound() - padding, bytes() - padding, budget) + padding;
-  return budget.spent();
+  const Instance& instance = pool_.instance();
+  const Bytes load = lower_bound() - padding;
+  Budget for_stack(std::min(work / 2, most_bound_work), clock_);
+  const Bytes stack = stack_bound(instance, load, for_stack);
+  Budget for_cliques(std::min(work / 4, most_bound_work), clock_);
+  plan_.lower_bound_bytes = clique_bound(instance, stack, bytes() - padding, for_cliques) + padding;
+  return for_stack.spent() + for_cliques.spent();
 }
 
 Work Suite::search_with_members(const CapacityGoal& demand, Work work) {

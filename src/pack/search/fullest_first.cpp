@@ -16,6 +16,9 @@ namespace {
 constexpr int group_skyline_rounds = 8;
 /// A group without obstacles is easier to search, and no other can make up for it.
 constexpr Work unpinned_work_factor = 8;
+/// If a group with obstacles misses the aim by this part, they leave no room for some huge item,
+/// and a search seldom mends that.
+constexpr Bytes blocked_share = 50;
 
 /// The stretch around the highest item in which segments above `aim` are at most `margin` apart,
 /// and that many more on each side.
@@ -133,7 +136,8 @@ class FullestFirst {
     return best;
   }
 
-  std::optional<Bytes> place(std::vector<ItemIndex> items) {
+  /// If no placed item is in the way, a search gets `factor` times the usual work.
+  std::optional<Bytes> place(std::vector<ItemIndex> items, Work factor) {
     if (items.empty()) return 0;
     const Instance part = with_obstacles(items);
     const bool has_pins = std::ranges::any_of(
@@ -143,11 +147,12 @@ class FullestFirst {
     std::optional<Offsets> offsets = first_plan(part, plan_->work_left() < -overdraft_, budget);
     plan_->charge(budget.spent());
     if (!offsets || plan_->is_late()) return std::nullopt;
-    if (part.height(*offsets) > aim_ && plan_->work_left() > 0) {
+    const Bytes excess = part.height(*offsets) - aim_;
+    const bool is_blocked = has_pins && excess > aim_ / blocked_share;
+    if (excess > 0 && !is_blocked && plan_->work_left() > 0) {
       const Bytes bound = lower_bound(part);
-      PortfolioResult found =
-          plan_->search(part, std::move(*offsets), std::max(aim_, bound),
-                        has_pins ? 1 : unpinned_work_factor, plan_->work_left() / 4);
+      PortfolioResult found = plan_->search(part, std::move(*offsets), std::max(aim_, bound),
+                                            has_pins ? 1 : factor, plan_->work_left() / 4);
       if (!has_pins) plan_->raise_bound(std::max(found.lower_bound, bound));
       offsets = std::move(found.offsets);
       winner_ = found.winner.value_or(winner_);
@@ -159,7 +164,7 @@ class FullestFirst {
   /// The items that cross the group's edges hinder its neighbours least at the bottom. Those that
   /// are live in its fullest section go there first, as they leave no hole where none can be
   /// spared.
-  std::optional<Bytes> place_group(Stretch group) {
+  std::optional<Bytes> place_group(Stretch group, Work factor) {
     std::vector<ItemIndex> items = segments_->items_in(group);
     std::erase_if(items, [&](ItemIndex i) { return is_placed(i); });
     const Section fullest = segments_->peak(group).section;
@@ -171,25 +176,25 @@ class FullestFirst {
     }
     if (!crossing.empty()) {
       const std::optional<Bytes> low = sink(crossing);
-      const std::optional<Bytes> rest = low ? place(inner) : std::nullopt;
+      const std::optional<Bytes> rest = low ? place(inner, factor) : std::nullopt;
       if (!rest) return std::nullopt;
       if (std::max(*low, *rest) <= aim_ || plan_->work_left() <= 0) return std::max(*low, *rest);
       for (const ItemIndex i : items) plan_->offset(i) = unplaced;
     }
-    return place(items);
+    return place(items, factor);
   }
 
   /// If the group passes the aim, its finished neighbours may be in its way, so it is tried again
   /// together with them.
   std::optional<Bytes> place_or_join(Stretch group) {
-    const std::optional<Bytes> alone = place_group(group);
+    const std::optional<Bytes> alone = place_group(group, unpinned_work_factor);
     for (std::size_t s = group.first; s < group.last; ++s) is_finished_[s] = true;
     Stretch joined = group;
     if (joined.first > 0 && is_finished_[joined.first - 1]) --joined.first;
     if (joined.last < segments_->count() && is_finished_[joined.last]) ++joined.last;
     if (!alone || *alone <= aim_ || joined == group || plan_->work_left() <= 0) return alone;
     const Lifted lifted = lift(joined);
-    const std::optional<Bytes> together = place_group(joined);
+    const std::optional<Bytes> together = place_group(joined, 1);
     if (together && *together < *alone) return together;
     restore(lifted);
     return alone;

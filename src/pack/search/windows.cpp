@@ -22,7 +22,8 @@ constexpr int tries_remembered = 8;
 /// A guess at a window's work, until some have been done.
 constexpr Work usual_work_per_piece = 6000;
 constexpr Work squeeze_patience_per_piece = 40'000;
-constexpr Work stuck_share = 6;
+constexpr std::size_t most_squeezed_segment_pieces = 1000;
+constexpr Work stuck_share = 3;
 
 /// The items of a window around the highest one, with those that may not move there fixed.
 struct PinnedWindow {
@@ -110,7 +111,10 @@ class WindowSearch {
  public:
   explicit WindowSearch(LongPlan& plan) : plan_(&plan) {
     if (plan.allows(Member::skyline)) methods_ = {{plan_fullest_first, 1}, {refill_funnel, 4}};
-    if (plan.allows(Member::local_search)) methods_.push_back({squeeze_window, 1});
+    // Squeezing suits tables with few items live at once, and so with short segments.
+    const std::size_t segment_pieces = plan.instance().pieces.size() / plan.segments().count();
+    if (plan.allows(Member::local_search) && segment_pieces <= most_squeezed_segment_pieces)
+      methods_.push_back({squeeze_window, 1});
     methods_.push_back({improve_in_place, 1});
   }
 

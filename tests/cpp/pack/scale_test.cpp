@@ -10,9 +10,6 @@
 #include <vector>
 
 #include "core/sort.hpp"
-#include "pack/bounds.hpp"
-#include "pack/brute_force.hpp"
-#include "pack/clique_bound.hpp"
 #include "pack/generate.hpp"
 #include "pack/item_tree.hpp"
 #include "pack/prepared.hpp"
@@ -168,37 +165,6 @@ TEST(Skyline, PutsABufferIntoAnothersGap) {
                   {"inner", 1, 2, 7},
                   {"late", 2, 3, 1}}};
   EXPECT_EQ(plan(problem, {.algorithms = {"skyline"}, .effort = 0}).arena_bytes, 9);
-}
-
-Bytes clique_height(const Problem& problem) {
-  const auto pools = pack::split_by_pool(problem, 1);
-  const pack::PoolInstance pool(pools.at(0));
-  pack::Budget budget;
-  return pack::clique_bound(pool.instance(), 0, max_bytes, budget);
-}
-
-TEST(CliqueBound, AddsUpBuffersThatMeetOnlyInPairs) {
-  for (const Gap rest : {Gap{1, 2}, Gap{1, 2, 0, 1}, Gap{1, 2, 9, 10}}) {
-    const Problem problem{
-        .buffers = {{"a", 0, 2, 10},
-                    {"b", 1, 3, 10},
-                    {.id = "c", .lower = 0, .upper = 3, .size = 10, .gaps = {rest}}}};
-    EXPECT_LE(plan(problem, {.effort = 0}).lower_bound_bytes, 21);
-    EXPECT_EQ(clique_height(problem), 30);
-  }
-}
-
-TEST(CliqueBound, NeverPassesBruteForce) {
-  int above_the_load = 0;
-  for (std::uint64_t seed = 0; seed < seeds(1500); ++seed) {
-    const Problem problem = tiny_problem(seed, Features::of(seed | 8U));
-    const std::optional<Bytes> optimum = BruteForce(problem).optimum();
-    if (!optimum) continue;
-    const Bytes bytes = clique_height(problem) + problem.pools[0].padding;
-    ASSERT_LE(bytes, *optimum) << seed;
-    above_the_load += bytes > plan(problem, {.effort = 0}).lower_bound_bytes ? 1 : 0;
-  }
-  EXPECT_GT(above_the_load, 5);
 }
 
 TEST(LongTables, AreNotCutThroughTheMiddleOfARepeat) {

@@ -149,7 +149,7 @@ TEST(Reports, ASeedGivesTheSameBytesWithAnyCompiler) {
   const auto run = [](std::uint64_t seed) {
     return fingerprint(plan(stubborn_problem(), {.effort = 0.02, .seed = seed}));
   };
-  EXPECT_EQ(run(7), 18149385195741762348ULL);
+  EXPECT_EQ(run(7), 16912621055313955816ULL);
   EXPECT_NE(run(8), run(7));
 }
 
