@@ -22,6 +22,9 @@ constexpr Evidence sure_evidence = 130;
 constexpr Evidence evidence_band = 13;
 constexpr Evidence most_evidence_noise = 10;
 constexpr Work work_per_evidence = 80;
+constexpr Work work_per_offer = 200;
+/// Only the best offers are kept: this many for each item.
+constexpr std::size_t offers_per_item = 8;
 
 /// The bytes that a group's rectangle has free in one section.
 Bytes hole_in(const Group& group, Section section) {
@@ -71,11 +74,17 @@ bool BlockTree::grow(Random& random, Budget& budget) {
     return evidence_for(group, finder, freed_, instance_->quantum);
   };
   struct Offer {
-    Evidence rank;
-    Evidence evidence;
+    Evidence rank = 0;
+    Evidence evidence = 0;
     Group group;
   };
   std::vector<Offer> offers;
+  const std::size_t most_offers = offers_per_item * instance_->items.size();
+  const auto keep_best = [&] {
+    budget.spend(work_per_offer * std::ssize(offers));
+    std::ranges::stable_sort(offers, std::greater(), &Offer::rank);
+    offers.resize(std::min(offers.size(), most_offers));
+  };
   const auto consider = [&](const Group& group) {
     const bool full = is_full(group);
     if (!full && !has_holes_) return;
@@ -85,10 +94,10 @@ bool BlockTree::grow(Random& random, Budget& budget) {
         found + static_cast<Evidence>(random.between(-most_evidence_noise, most_evidence_noise));
     const Evidence least = full ? least_for_full : least_for_hole;
     if (rank > (has_holes_ ? least : least_without_holes)) offers.push_back({rank, found, group});
+    if (offers.size() > 2 * most_offers) keep_best();
   };
   if (!finder.for_each(consider, budget)) return false;
-  budget.spend(150 * std::ssize(offers));
-  std::ranges::stable_sort(offers, std::greater(), &Offer::rank);
+  keep_best();
 
   std::optional<Evidence> least;
   for (const Offer& offer : offers) {

@@ -9,6 +9,8 @@ namespace {
 
 /// Only so many stacks start or end at a junction, which bounds the time for each.
 constexpr std::size_t most_stacks_at_junction = 64;
+/// Where more pinwheels than this could form around a stack, none would be likely.
+constexpr std::size_t most_pinwheel_choices = 400;
 constexpr std::size_t most_alike_to_leave_one_out = 6;
 constexpr Work work_per_group = 40;
 constexpr Work work_per_look = 12;
@@ -106,7 +108,9 @@ void GroupFinder::find_pairs(const Junction& junction) {
 
 /// Pinwheels without a centre.
 void GroupFinder::find_rings(const Stack& left, const Stack& bottom) {
-  for (const Stack& top : junctions_[left.span.upper].starting) {
+  const std::span<const Stack> tops = junctions_[left.span.upper].starting;
+  if (tops.size() * junctions_[left.span.lower].starting.size() > most_pinwheel_choices) return;
+  for (const Stack& top : tops) {
     work_ += work_per_look;
     if (top.span.upper <= bottom.span.upper) continue;
     for (const Stack& right : with_span({bottom.span.upper, top.span.upper})) {
@@ -138,14 +142,14 @@ void GroupFinder::find_pinwheels(const Stack& centre) {
     if (top.span.upper > upper && with_span({upper, top.span.upper}).empty())
       last_wings_.push_back({nullptr, &top});
   }
+  work_ += work_per_look * (std::ssize(first_wings_) + std::ssize(last_wings_));
+  if (first_wings_.size() * last_wings_.size() > most_pinwheel_choices) return;
   const auto is_whole = [](const Wing& wing) { return wing.beside && wing.across; };
   for (const Wing& first : first_wings_) {
     for (const Wing& last : last_wings_) {
       if (is_whole(first) || is_whole(last)) emit_pinwheel(first, &centre, last);
     }
   }
-  work_ += (work_per_look * (std::ssize(first_wings_) + std::ssize(last_wings_))) +
-           (std::ssize(first_wings_) * std::ssize(last_wings_));
 }
 
 bool GroupFinder::for_each(const std::function<void(const Group&)>& visit, Budget& budget) {

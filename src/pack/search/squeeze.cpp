@@ -17,6 +17,7 @@ constexpr std::int64_t most_squeezed_pairs = 600'000;
 /// One press takes this part off the height.
 constexpr Bytes press_share = 512;
 constexpr double weight_growth = 1.25;
+constexpr std::uint32_t most_bends_in_bucket = 64;
 constexpr double most_weight_factor = 1e9;
 /// After so many sweeps, weights fall back by this factor.
 constexpr std::int64_t sweeps_per_fading = 64;
@@ -125,7 +126,7 @@ void Squeeze::find_bends(ItemIndex i, Bytes lowest, Bytes highest) {
   work_ += 100 + (15 * std::ssize(bends_));
 }
 
-/// The bends are spread about evenly, so buckets leave little for an insertion sort to do.
+/// The bends are mostly spread about evenly, so buckets leave little for an insertion sort to do.
 void Squeeze::sort_bends(Bytes lowest, Bytes highest) {
   const auto shift = std::bit_width(static_cast<std::uint64_t>(highest - lowest) / bends_.size());
   const auto bucket = [&](const Bend& bend) {
@@ -133,6 +134,12 @@ void Squeeze::sort_bends(Bytes lowest, Bytes highest) {
   };
   bucket_ends_.assign(bends_.size() + 1, 0);
   for (const Bend& bend : bends_) ++bucket_ends_[bucket(bend) + 1];
+  if (std::ranges::max(bucket_ends_) > most_bends_in_bucket) {
+    sorted_bends_ = bends_;
+    std::ranges::stable_sort(sorted_bends_, {}, &Bend::at);
+    work_ += 4 * std::ssize(bends_) * static_cast<Work>(std::bit_width(bends_.size()));
+    return;
+  }
   std::partial_sum(bucket_ends_.begin(), bucket_ends_.end(), bucket_ends_.begin());
   sorted_bends_.resize(bends_.size());
   for (const Bend& bend : bends_) sorted_bends_[bucket_ends_[bucket(bend)]++] = bend;

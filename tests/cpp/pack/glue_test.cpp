@@ -84,6 +84,20 @@ TEST(BlockTrees, GiveValidPlansFromEveryLayerAndKeepHolesWithinTheHeight) {
   EXPECT_GT(with_holes, 20);
 }
 
+TEST(BlockTrees, SoonFindThatNothingStandsOutWhereEveryLifetimeOccurs) {
+  Random random(0);
+  Problem problem;
+  for (int i = 0; i < 1000; ++i) {
+    const Step lower = random.below(30);
+    const Step upper = random.between(lower + 1, 30);
+    problem.buffers.push_back({std::to_string(i), lower, upper, random.between(1, 100)});
+  }
+  const Prepared prepared(problem);
+  pack::Budget budget;
+  EXPECT_FALSE(pack::BlockTree(prepared.instance(), 1 << 20, true).grow(random, budget));
+  EXPECT_LT(budget.spent(), 100'000 * 1000);
+}
+
 TEST(Search, RefillsLargeBoxesWithHoles) {
   constexpr Bytes height = 1 << 20;
   for (std::uint64_t seed = 0; seed < 3; ++seed) {

@@ -15,6 +15,7 @@
 #include "pack/prepared.hpp"
 #include "pack/range_list.hpp"
 #include "pack/search/segments.hpp"
+#include "pack/search/squeeze.hpp"
 
 namespace memplan::testing {
 namespace {
@@ -165,6 +166,27 @@ TEST(Skyline, PutsABufferIntoAnothersGap) {
                   {"inner", 1, 2, 7},
                   {"late", 2, 3, 1}}};
   EXPECT_EQ(plan(problem, {.algorithms = {"skyline"}, .effort = 0}).arena_bytes, 9);
+}
+
+TEST(Squeeze, MovesABufferWithManyCrowdedNeighboursInNearLinearWork) {
+  constexpr Step count = 20'000;
+  Random random(0);
+  Problem problem{.buffers = {{"long", 0, count, 1}}};
+  pack::Offsets offsets = {1 << 30};
+  for (Step step = 0; step < count; ++step) {
+    problem.buffers.push_back({std::to_string(step), step, step + 1, random.between(1, 50)});
+    offsets.push_back(random.below(1000));
+  }
+  problem.buffers.push_back({"in its way", 0, 1, 1 << 29});
+  offsets.push_back(1 << 29);
+  const Prepared prepared(problem);
+  pack::Squeeze squeeze(prepared.instance(), 0);
+  squeeze.press(offsets, 0);
+  pack::Budget budget(100'000'000);
+  while (!squeeze.sweep(budget)) ASSERT_FALSE(budget.exhausted());
+  EXPECT_FALSE(budget.exhausted());
+  EXPECT_LT(prepared.instance().height(squeeze.offsets()), 1 << 30);
+  prepared.expect_valid(squeeze.offsets());
 }
 
 TEST(LongTables, AreNotCutThroughTheMiddleOfARepeat) {
