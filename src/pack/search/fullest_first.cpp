@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/arithmetic.hpp"
 #include "core/sort.hpp"
 #include "pack/bounds.hpp"
 #include "pack/greedy.hpp"
@@ -19,6 +20,8 @@ constexpr Work unpinned_work_factor = 8;
 /// If a group with obstacles misses the aim by this part, they leave no room for some huge item,
 /// and a search seldom mends that.
 constexpr Bytes blocked_share = 50;
+/// A segment whose load is within this part of the aim cannot afford scattered obstacles.
+constexpr Bytes nearly_full_share = 5;
 
 /// The stretch around the highest item in which segments above `aim` are at most `margin` apart,
 /// and that many more on each side.
@@ -50,6 +53,8 @@ class FullestFirst {
     for (const Stretch group : groups(width)) {
       aim_ = std::max(aim_, place_or_join(group).value_or(before));
       if (aim_ >= before) return restore(lifted);
+      if (group.first > window_.first) clear_way(group, group.first - 1);
+      if (group.last < window_.last) clear_way(group, group.last);
     }
     plan_->accept(window_, winner_);
   }
@@ -61,6 +66,9 @@ class FullestFirst {
 
   [[nodiscard]] const Item& item(ItemIndex i) const { return plan_->item(i); }
   [[nodiscard]] bool is_placed(ItemIndex i) const { return plan_->offset(i) != unplaced; }
+  [[nodiscard]] bool is_live(ItemIndex i, Section section) const {
+    return item(i).lower <= section && section < item(i).upper;
+  }
 
   std::vector<Stretch> groups(std::size_t width) {
     std::vector<Stretch> all;
@@ -72,9 +80,16 @@ class FullestFirst {
     return all;
   }
 
+  Lifted lift(const std::vector<ItemIndex>& items) {
+    Lifted lifted;
+    for (const ItemIndex i : items)
+      lifted.emplace_back(i, std::exchange(plan_->offset(i), unplaced));
+    return lifted;
+  }
+
   /// Takes out the items of a stretch that may move and reach no finished segment beyond it.
   Lifted lift(Stretch stretch) {
-    Lifted lifted;
+    std::vector<ItemIndex> items;
     for (const ItemIndex i : segments_->items_in(stretch)) {
       bool is_held = !plan_->can_move_in(window_, i);
       if (!is_held && !plan_->can_move_in(stretch, i)) {
@@ -83,9 +98,9 @@ class FullestFirst {
           is_held |= is_finished_[s] && (s < stretch.first || s >= stretch.last);
         }
       }
-      if (!is_held) lifted.emplace_back(i, std::exchange(plan_->offset(i), unplaced));
+      if (!is_held) items.push_back(i);
     }
-    return lifted;
+    return lift(items);
   }
 
   void restore(const Lifted& lifted) {
@@ -170,18 +185,19 @@ class FullestFirst {
     const Section fullest = segments_->peak(group).section;
     std::vector<ItemIndex> crossing;
     std::vector<ItemIndex> inner;
-    for (const ItemIndex i : items) {
-      const bool is_at_peak = item(i).lower <= fullest && fullest < item(i).upper;
-      (is_at_peak && !plan_->can_move_in(group, i) ? crossing : inner).push_back(i);
-    }
-    if (!crossing.empty()) {
-      const std::optional<Bytes> low = sink(crossing);
-      const std::optional<Bytes> rest = low ? place(inner, factor) : std::nullopt;
-      if (!rest) return std::nullopt;
-      if (std::max(*low, *rest) <= aim_ || plan_->work_left() <= 0) return std::max(*low, *rest);
-      for (const ItemIndex i : items) plan_->offset(i) = unplaced;
-    }
-    return place(items, factor);
+    for (const ItemIndex i : items)
+      (is_live(i, fullest) && !plan_->can_move_in(group, i) ? crossing : inner).push_back(i);
+    if (crossing.empty()) return place(items, factor);
+    const std::optional<Bytes> low = sink(crossing);
+    const std::optional<Bytes> rest = low ? place(inner, factor) : std::nullopt;
+    if (!rest) return std::nullopt;
+    const Bytes sunk = std::max(*low, *rest);
+    if (sunk <= aim_ || plan_->work_left() <= 0) return sunk;
+    const Lifted lifted = lift(items);
+    const std::optional<Bytes> free = place(items, factor);
+    if (free && *free < sunk) return free;
+    restore(lifted);
+    return sunk;
   }
 
   /// If the group passes the aim, its finished neighbours may be in its way, so it is tried again
@@ -198,6 +214,42 @@ class FullestFirst {
     if (together && *together < *alone) return together;
     restore(lifted);
     return alone;
+  }
+
+  /// A finished group leaves items at all heights in the fullest section of the segment beside it,
+  /// and large items there fit nowhere between them. This gathers them just under the aim, where
+  /// the group has room except near its own peak.
+  void clear_way(Stretch group, std::size_t beside) {
+    const Segments::Peak peak = segments_->peak({beside, beside + 1});
+    if (is_finished_[beside] || peak.load < aim_ - (aim_ / nearly_full_share)) return;
+    const Section own_peak = segments_->peak(group).section;
+    std::vector<ItemIndex> items = segments_->items_in({beside, beside + 1});
+    std::erase_if(items, [&](ItemIndex i) {
+      return !is_placed(i) || !plan_->can_move_in(window_, i) || !is_live(i, peak.section) ||
+             is_live(i, own_peak);
+    });
+    if (items.empty()) return;
+    // Those that reach furthest into the group have the least choice.
+    const auto order = sorted_indices(items.size(), [&](std::size_t k) {
+      return beside < group.first ? -Step{item(items[k]).upper} : Step{item(items[k]).lower};
+    });
+    Bytes level = aim_;
+    for (const ItemIndex i : items) level -= item(i).extent;
+    const Lifted lifted = lift(items);
+    const Instance part = with_obstacles(items);
+    level = align_down(std::max(level, part.base), part.quantum);
+    Occupancy occupancy(part);
+    occupancy.insert_fixed_items();
+    for (const auto k : order) {
+      const Item& shape = part.items[k];
+      Bytes offset = occupancy.find(shape, Occupancy::Fit::lowest, level);
+      if (offset + shape.size > aim_)
+        offset = occupancy.find(shape, Occupancy::Fit::lowest, part.base);
+      plan_->charge(occupancy.take_work());
+      if (offset + shape.size > aim_) return restore(lifted);
+      occupancy.insert(shape, offset);
+      plan_->offset(items[k]) = offset;
+    }
   }
 
   LongPlan* plan_;

@@ -14,6 +14,7 @@
 #include "pack/item_tree.hpp"
 #include "pack/prepared.hpp"
 #include "pack/range_list.hpp"
+#include "pack/search/fullest_first.hpp"
 #include "pack/search/segments.hpp"
 #include "pack/search/squeeze.hpp"
 
@@ -207,6 +208,39 @@ TEST(LongTables, AreNotCutThroughTheMiddleOfARepeat) {
   const Prepared prepared(problem);
   const pack::Segments segments = pack::Segments::of(prepared.instance()).value();
   EXPECT_EQ(segments.count(), 6);
+}
+
+TEST(LongTables, KeepBuffersFromTheFullestRepeatOutOfTheWayOfTheNext) {
+  // Each repeat is a stack that grows and shrinks, with a large buffer on top. Ten small buffers
+  // start while the first stack shrinks, and outlive the second one's large buffer.
+  constexpr Step depth = 200;
+  constexpr Step period = (2 * depth) + 1;
+  constexpr Bytes load = (10 * depth) + 2000 + 1;
+  Problem problem;
+  const auto add = [&](Step lower, Step upper, Bytes size) {
+    problem.buffers.push_back({std::to_string(problem.buffers.size()), lower, upper, size});
+  };
+  for (Step k = 1; k <= 10; ++k) add(period - (15 * k), period + depth + k, 1);
+  for (Step start = 0; start < 12 * period; start += period) {
+    add(start + depth, start + depth + 1, start == 0 ? 2000 : 1700);
+    for (Step k = 0; k < depth; ++k) add(start + k, start + period - k, 10);
+    for (Step k = 0; k < period; ++k) add(start + k, start + k + 1, 1);
+  }
+  const Prepared prepared(problem);
+  const pack::Segments segments = pack::Segments::of(prepared.instance()).value();
+  pack::Offsets apart;
+  for (Bytes k = 0; k < std::ssize(problem.buffers); ++k) apart.push_back(k * load);
+  const Options options;
+  pack::Clock clock(options);
+  pack::PortfolioSettings settings;
+  settings.members = {pack::Member::skyline};
+  settings.work = 100'000'000;
+  pack::LongPlan long_plan(prepared.instance(), segments, apart, load, settings, clock);
+  pack::plan_fullest_first(long_plan, load, 1);
+  EXPECT_EQ(long_plan.height(), load);
+  const pack::Offsets offsets = std::move(long_plan).result().offsets;
+  for (std::size_t k = 0; k < 10; ++k) EXPECT_GE(offsets[k], load - 10) << k;
+  prepared.expect_valid(offsets);
 }
 
 TEST(LongTables, ThatAreEquallyFullAllAlongAreSqueezed) {
