@@ -2,6 +2,7 @@
 
 #include "core/random.hpp"
 #include "core/sort.hpp"
+#include "pack/glue/shelves.hpp"
 #include "pack/greedy.hpp"
 #include "pack/search/squeeze.hpp"
 #include "pack/search/worker.hpp"
@@ -80,7 +81,24 @@ class SqueezeWorker final : public Worker {
   Squeeze squeeze_;
 };
 
+class ShelfWorker final : public Worker {
+ public:
+  ShelfWorker(const Instance& instance, std::uint64_t seed) : instance_(&instance), random_(seed) {}
+
+  void step(Standing& standing, Budget& budget) override {
+    if (const auto offsets = stack_shelves(*instance_, random_, budget)) standing.offer(*offsets);
+  }
+
+ private:
+  const Instance* instance_;
+  Random random_;
+};
+
 }  // namespace
+
+std::unique_ptr<Worker> shelf_worker(const Instance& instance, std::uint64_t seed) {
+  return std::make_unique<ShelfWorker>(instance, seed);
+}
 
 std::unique_ptr<Worker> squeeze_worker(const Instance& instance, std::uint64_t seed) {
   return std::make_unique<SqueezeWorker>(instance, seed);

@@ -16,6 +16,8 @@ constexpr std::size_t small_size = 1000;
 constexpr std::size_t medium_size = 5000;
 /// The layered workers start one after another, since most instances need none or only one.
 constexpr Work layer_delay_per_piece = 5000;
+/// Filling shelves takes quadratic time, so on a huge instance it waits for a long search.
+constexpr Work pairs_per_delay = 32;
 
 template <typename Make, typename... Aims>
 Role role(const Instance& instance, Member member, Make make, Aims... aim) {
@@ -29,6 +31,10 @@ void add_loose_roles(const Instance& instance, std::vector<Role>& roles) {
   if (instance.has_gaps && instance.items.size() > tiny_size) {
     roles.push_back(role(instance, Member::local_search, nest_worker));
     roles.back().share = instance.has_overhangs ? 1 : share;
+  }
+  if (instance.has_overhangs && !instance.has_fixed && instance.items.size() > tiny_size) {
+    roles.push_back(role(instance, Member::local_search, shelf_worker));
+    roles.back().delay = std::ssize(instance.items) * std::ssize(instance.items) / pairs_per_delay;
   }
   if ((is_large || !instance.is_plain()) && Squeeze::suits(instance)) {
     roles.push_back(role(instance, Member::local_search, squeeze_worker));

@@ -92,6 +92,9 @@ enum class Aim : std::uint8_t {
 /// Fills the gaps of large items with shorter ones first, and then packs rectangles.
 [[nodiscard]] std::unique_ptr<Worker> nest_worker(const Instance& instance, std::uint64_t seed);
 
+/// Lines up items of similar size, and meshes those lines: see shelves.hpp. Not for fixed items.
+[[nodiscard]] std::unique_ptr<Worker> shelf_worker(const Instance& instance, std::uint64_t seed);
+
 /// An exact search of the whole instance.
 [[nodiscard]] std::unique_ptr<Worker> valley_worker(const Instance& instance, Aim aim,
                                                     std::uint64_t seed);

@@ -1,4 +1,4 @@
-// Blocks and nests: any plan of them must be a plan of their buffers.
+// Blocks, nests and shelves: any plan of them must be a plan of their buffers.
 
 #include <gtest/gtest.h>
 
@@ -9,6 +9,7 @@
 #include "pack/generate.hpp"
 #include "pack/glue/block_tree.hpp"
 #include "pack/glue/nests.hpp"
+#include "pack/glue/shelves.hpp"
 #include "pack/prepared.hpp"
 #include "pack/skyline.hpp"
 
@@ -124,7 +125,8 @@ TEST(Nests, HideGuestsOverAndUnderTheirHost) {
   prepared.expect_valid(nests.item_offsets(any_plan(nests.instance)));
 }
 
-TEST(Search, NestsLongBuffersThatMostlyUseHalfTheirBytes) {
+/// Long buffers that mostly use only half of their bytes, which start this many quarters up.
+Problem mostly_half_used(Bytes quarters) {
   Random random(1);
   Problem problem;
   for (int i = 0; i < 3000; ++i) {
@@ -132,15 +134,36 @@ TEST(Search, NestsLongBuffersThatMostlyUseHalfTheirBytes) {
     const Step life = random.between(150, 750);
     const Bytes size = 64 * random.between(1, 64);
     const Gap gap{lower + random.between(1, life / 8), lower + life - random.between(1, life / 8),
-                  0, size / 2};
+                  size / 4 * quarters, size / 4 * (quarters + 2)};
     problem.buffers.push_back({.id = std::to_string(i),
                                .lower = lower,
                                .upper = lower + life,
                                .size = size,
                                .gaps = {gap}});
   }
+  return problem;
+}
+
+TEST(Search, NestsLongBuffersThatMostlyUseHalfTheirBytes) {
+  const Problem problem = mostly_half_used(0);
   const Bytes unnested = plan(problem, {.algorithms = {"skyline"}, .effort = 0.1}).arena_bytes;
   EXPECT_LT(plan(problem, {.effort = 0.2}).arena_bytes, unnested / 100 * 92);
+}
+
+TEST(Search, MeshesLongBuffersThatMostlyUseTheirMiddleHalf) {
+  const Plan result = plan(mostly_half_used(1), {.effort = 0.3});
+  EXPECT_LT(result.arena_bytes, result.lower_bound_bytes / 100 * 125);
+}
+
+TEST(Shelves, AreValidForAnyShapesAndAlignments) {
+  for (std::uint64_t seed = 0; seed < seeds(200); ++seed) {
+    Features features = Features::of(seed);
+    features.fixed = false;
+    const Prepared prepared(scattered_problem(seed, 80, features));
+    Random random(seed);
+    pack::Budget budget;
+    prepared.expect_valid(pack::stack_shelves(prepared.instance(), random, budget).value());
+  }
 }
 
 }  // namespace
