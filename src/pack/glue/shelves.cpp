@@ -15,10 +15,11 @@ namespace {
 /// The next shelf is one of this many of the largest.
 constexpr std::size_t shelves_compared = 150;
 
-/// Items that are never live together. The first is the largest.
+/// Items that are never live together.
 using Shelf = std::vector<ItemIndex>;
 
 /// Largest first, each item goes where it leaves the least idle time on one of its sides.
+/// The shelves come in order of their largest items.
 std::optional<std::vector<Shelf>> fill_shelves(const Instance& instance, Random& random,
                                                Budget& budget) {
   struct Vacancy {
