@@ -56,8 +56,11 @@ void GroupFinder::add_stacks(std::span<const Rectangle> rectangles,
 }
 
 std::span<const Stack> GroupFinder::with_span(Span span) const {
-  return std::ranges::equal_range(junctions_[span.lower].starting, span.upper, {},
-                                  [](const Stack& stack) { return stack.span.upper; });
+  // Clang 14 cannot compile the subrange that ranges::equal_range returns.
+  const std::span<const Stack> starting = junctions_[span.lower].starting;
+  const auto upper_of = [](const Stack& stack) { return stack.span.upper; };
+  return {std::ranges::lower_bound(starting, span.upper, {}, upper_of),
+          std::ranges::upper_bound(starting, span.upper, {}, upper_of)};
 }
 
 bool GroupFinder::is_continued(const Rectangle& rectangle) const {
