@@ -131,15 +131,18 @@ def _cpu_convolution(given: _Given, results: list[Any]) -> int:
         windows = x if given["transposed"] else y
         columns = weight[0].numel() * windows[:, 0].numel() * x.element_size()
         return 0 if weight[0, 0].numel() == 1 else int(columns)
+    # oneDNN works on as many channels at once as a vector register holds.
+    lanes = 8 if torch.cpu._is_avx2_supported() and not torch.cpu._is_avx512_supported() else 16
     if x.dim() > 3 and x.stride(1) == 1 and not x.is_contiguous():
         # With the channels last, only the weights are copied. The gradient of a depthwise filter
-        # that is wider than 3 has no kernel of its own, and is padded to 16 by 16 channels.
+        # that is wider than 3 has no kernel of its own, and is padded to a square of channels.
         is_padded = "grad_output" in given and given["output_mask"][1] and weight.shape[-1] > 3
-        return int((257 if is_padded and groups > 1 == weight.shape[1] else 2) * weight.nbytes)
+        copies = lanes * lanes + 1 if is_padded and groups > 1 == weight.shape[1] else 2
+        return int(copies * weight.nbytes)
 
-    # oneDNN copies each operand into blocks of 16 channels, and each result back out of them.
+    # oneDNN copies each operand into blocks of channels, and each result back out of them.
     def blocked(tensor: Any) -> int:
-        return int(tensor.nbytes // max(tensor.shape[1], 1) * _round_up(tensor.shape[1], 16))
+        return int(tensor.nbytes // max(tensor.shape[1], 1) * _round_up(tensor.shape[1], lanes))
 
     x_copy = 0 if x.shape[1] <= 3 and groups == 1 else blocked(x)
     everything = x_copy + weight.nbytes + blocked(y)
