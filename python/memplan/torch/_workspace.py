@@ -134,11 +134,14 @@ def _cpu_convolution(given: _Given, results: list[Any]) -> int:
     # oneDNN works on as many channels at once as a vector register holds.
     lanes = 8 if torch.cpu._is_avx2_supported() and not torch.cpu._is_avx512_supported() else 16
     if x.dim() > 3 and x.stride(1) == 1 and not x.is_contiguous():
-        # With the channels last, only the weights are copied. The gradient of a depthwise filter
-        # that is wider than 3 has no kernel of its own, and is padded to a square of channels.
+        # With the channels last, only the weights are copied, and an output gradient in another
+        # layout. The gradient of a depthwise filter that is wider than 3 has no kernel of its own,
+        # and is padded to a square of channels.
         is_padded = "grad_output" in given and given["output_mask"][1] and weight.shape[-1] > 3
         copies = lanes * lanes + 1 if is_padded and groups > 1 == weight.shape[1] else 2
-        return int(copies * weight.nbytes)
+        layout = torch.channels_last if y.dim() == 4 else torch.channels_last_3d
+        is_copied = "grad_output" in given and not y.is_contiguous(memory_format=layout)
+        return int(copies * weight.nbytes + (y.nbytes if is_copied else 0))
 
     # oneDNN copies each operand into blocks of channels, and each result back out of them.
     def blocked(tensor: Any) -> int:
